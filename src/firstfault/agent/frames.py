@@ -98,21 +98,24 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
     return held
 
 
-def users_instruction(frames: Iterable[FrameType] | None = None) -> Instruction | None:
-    """The innermost that is the user's, of `frames` or else of the calling thread's."""
-    frame = _innermost_of_users() if frames is None else next(filter(is_users, frames), None)
-    return None if frame is None else Instruction(frame.f_code, frame.f_lasti, frame.f_lineno)
+def users_instruction(skipped: int = 1) -> Instruction | None:
+    """The calling thread's innermost that is the user's, beyond `skipped` frames of our own.
 
-
-def _innermost_of_users() -> FrameType | None:
-    """As `stack` and `is_users` would find it, but quick enough for every step."""
-    frame: FrameType | None = sys._getframe(2)
+    It finds what `stack` and `is_users` would, but is quick enough for every step.
+    """
+    frame: FrameType | None = sys._getframe(skipped + 1)
     while frame is not None:
         is_own = _IS_USERS.get(frame.f_code.co_filename)
         if is_own or (is_own is None and _learn_whose(frame)):
-            break
+            return Instruction(frame.f_code, frame.f_lasti, frame.f_lineno)
         frame = frame.f_back
-    return frame
+    return None
+
+
+def instruction_among(frames: Iterable[FrameType]) -> Instruction | None:
+    """That of the first frame that is the user's."""
+    frame = next(filter(is_users, frames), None)
+    return None if frame is None else Instruction(frame.f_code, frame.f_lasti, frame.f_lineno)
 
 
 def _learn_whose(frame: FrameType) -> bool:

@@ -22,6 +22,7 @@ _MOST_BATCHES = 64  # trainers fetch all the batches of an accumulated step ahea
 _MOST_BYTES = 16 * 2**20
 _MOST_TENSORS = 16
 _LARGEST_IDS, _LARGEST_FLOATS = 2**20, 2**14  # bytes; larger floats are features, not targets
+_TENSOR, _STRIDED = torch.Tensor, torch.strided
 _FEW_ELEMENTS = 4  # so few may equal an unrelated tensor of an older batch by chance
 
 
@@ -31,7 +32,7 @@ class Batch:
     def __init__(self, indices: tuple[Any, ...], loader: _Loader, data: Any) -> None:
         self.indices, self.loader, self.size = indices, loader, 0
         self._held: list[Any] = []  # tensors, or weak references with the tensors' versions
-        self._hold(data, depth=3)
+        self._hold(data if type(data) is list else [data], depth=3)
 
     def tensors(self) -> list[Any]:
         """Those with a row for each sample. One that is gone or changed is None."""
@@ -52,23 +53,21 @@ class Batch:
             return None
         return rows.owner_by_stored_labels(dataset, indices, tensor, row)
 
-    def _hold(self, data: Any, depth: int) -> None:
-        if isinstance(data, torch.Tensor):
-            shape = data.shape
-            if data.layout is not torch.strided or not shape or shape[0] != len(self.indices):
-                return
-            size = data.nbytes
-            if size <= (_LARGEST_FLOATS if data.is_floating_point() else _LARGEST_IDS):
-                # The job may change it in place, and it may be in scarce shared or pinned memory.
-                self._held.append((data.detach() if data.requires_grad else data).clone())
-                self.size += size
-            elif not data.is_inference():
-                self._held.append((weakref.ref(data), data._version))
-            return
-        if depth:
-            for item in (data if type(data) is list else _items_of(data))[:_MOST_TENSORS]:
-                if len(self._held) < _MOST_TENSORS:
-                    self._hold(item, depth - 1)
+    def _hold(self, items: Any, depth: int) -> None:
+        for item in items[:_MOST_TENSORS]:
+            if not isinstance(item, _TENSOR):
+                if depth and len(self._held) < _MOST_TENSORS:
+                    self._hold(_items_of(item), depth - 1)
+            elif item.layout is _STRIDED and item.ndim and item.shape[0] == len(self.indices):
+                size = item.nbytes
+                if size <= _LARGEST_FLOATS or (
+                    size <= _LARGEST_IDS and not item.is_floating_point()
+                ):
+                    # The job may change it in place, and shared or pinned memory is scarce.
+                    self._held.append((item.detach() if item.requires_grad else item).clone())
+                    self.size += size
+                elif not item.is_inference():
+                    self._held.append((weakref.ref(item), item._version))
 
     def _beneath_subsets(self) -> tuple[Any, list[int] | None]:
         dataset = self.loader.dataset()

@@ -17,7 +17,7 @@ from .modules import Modules
 from .steps import Steps
 
 # A fault that starts late is then confirmed within 20 steps. A prime follows no loop's own rhythm.
-_LONGEST_GAP = 11
+_LONGEST_GAP = 13
 
 
 class Looks(Gate):
@@ -61,7 +61,7 @@ class Looks(Gate):
             self.root_called.emit(module)
 
     def _step_ended(self, _: int) -> None:
-        if self.is_due:
+        if self._is_due:
             self._next = self._age + min(self._age // 4, _LONGEST_GAP)
             self.ended.emit()
             self._roots.clear()

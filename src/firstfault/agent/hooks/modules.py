@@ -16,9 +16,11 @@ from ..patches import Patches, hide_frame
 from . import Event, dynamo
 from .dynamo import is_compiling
 
+_HEARD, _UNHEARD = "heard", "unheard"
+
 
 class _Thread(threading.local):
-    in_module = False
+    within: str | None = None  # a module's call; and whether the calls that it makes have listeners
 
 
 # Globals, since torch.compile may wrap every variable of `call`'s closure, and cannot wrap these.
@@ -39,27 +41,28 @@ class Modules:
         def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(module, *args, **kwargs)
-            is_root = not _thread.in_module
+            outer = _thread.within
             try:
-                if not (is_root or _hook.before_each.listeners or _hook.after_each.listeners):
+                if outer is _UNHEARD:
                     return original(module, *args, **kwargs)
-                if is_root:
-                    _thread.in_module = True
-                    _emit(_hook.before_root, module, args, kwargs)
-                if _hook.before_each.listeners:
-                    _emit(_hook.before_each, module, args, kwargs)
-                output = original(module, *args, **kwargs)
-                if _hook.after_each.listeners:
-                    _emit(_hook.after_each, module, args, kwargs, output)
-                if is_root:
-                    _emit(_hook.after_root, module, args, kwargs, output)
-                return output
+                try:
+                    _thread.within = _UNHEARD
+                    if outer is None:
+                        _emit(_hook.before_root, module, args, kwargs)
+                    if _hook.before_each.listeners or _hook.after_each.listeners:
+                        _emit(_hook.before_each, module, args, kwargs)
+                        _thread.within = _HEARD
+                    output = original(module, *args, **kwargs)
+                    if _hook.after_each.listeners:
+                        _emit(_hook.after_each, module, args, kwargs, output)
+                    if outer is None:
+                        _emit(_hook.after_root, module, args, kwargs, output)
+                    return output
+                finally:
+                    _thread.within = outer
             except BaseException as error:
                 hide_frame(error)
                 raise
-            finally:
-                if is_root:
-                    _thread.in_module = False
 
         dynamo.skip(call)
         patches.replace(torch.nn.Module, "__call__", call)

@@ -50,7 +50,7 @@ class OperatorEvent(Event):
 
     def skip_cpu(self) -> None:
         """For a listener that has no more use for a CPU's calls. Another listener overrules it."""
-        self.is_heard_on_cpu = len(self.listeners) > 1
+        self.is_heard_on_cpu = len(self._subscriptions) > 1
 
 
 class Operators:

@@ -8,6 +8,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable
+from functools import partial
+from operator import attrgetter, is_not
 from typing import Any, Callable, NamedTuple
 
 import torch
@@ -20,12 +22,16 @@ from .steps import Steps
 Receiver = Callable[["list[float]"], object]
 
 _MOST_PASSES = 64  # that stay unread while no update comes
+_GRADIENT, _EXISTS = attrgetter("grad"), partial(is_not, None)
+_TRAITS = attrgetter("__class__", "layout", "requires_grad", "is_nested", "is_cpu", "is_cuda")
+_PLAIN = {(torch.Tensor, torch.strided, False, False, cpu, not cpu) for cpu in (True, False)}
 
 
 class Reading(NamedTuple):
     step: int
     optimizer: Any  # the one about to update, or None
     losses: list[float]  # of the backward passes since the last update; NaN stays NaN
+    is_loss_finite: bool  # each of those
     gradient_norm: float | None  # before clipping, where PyTorch did that
     is_finite: bool  # the gradients' norms, as they are now
     scale: float | None  # a GradScaler's; the losses and the norm are already divided by it
@@ -40,6 +46,7 @@ class Readings:
         self._steps = steps = REGISTRY.hook(Steps)
         self._asked: list[tuple[list[Any], Receiver]] = []
         self._losses: list[float] = []
+        self._read_loss: tuple[Any, float | None] = None, None  # ahead of its backward pass
         self._passes = 0
         self._clipped_norm: Any = None
         self._sees_updates = True
@@ -73,6 +80,14 @@ class Readings:
             norms = torch._foreach_norm(group)
             self._asked.append(([torch.stack(norms)] if group[0].is_cuda else norms, receive))
 
+    def read_now(self, loss: Any) -> float | None:
+        """Its value, if it is a scalar and reading it makes nobody wait."""
+        if type(loss) is not torch.Tensor or not (_is_on_host() and loss.is_cpu) or loss.ndim:
+            return None
+        value: float = loss.tolist().real
+        self._read_loss = loss, value
+        return value
+
     def take_early(self) -> None:
         """One more read-back, for a probe that cannot hold its tensors until the update."""
         if self._passes:
@@ -90,13 +105,15 @@ class Readings:
         self._clipped_norm = norm.detach() if self._passes or self._losses else None
 
     def _passed(self, losses: list[Any]) -> None:
+        read, read_value = self._read_loss
         for loss in losses:
-            if type(loss) is torch.Tensor and _is_on_host() and loss.is_cpu and not loss.ndim:
-                self._losses.append(loss.tolist().real)
+            value = read_value if loss is read else self.read_now(loss)
+            if value is not None:
+                self._losses.append(value)
             elif loss.numel() == 1 and not loss.is_complex():
                 self.ask(loss, self._losses.extend)
-        self._passes += 1
-        if not (self._sees_updates and self._steps.optimizers):
+        self._passes, self._read_loss = self._passes + 1, (None, None)
+        if not (self._sees_updates and self._steps.has_optimizer):
             self._take(None)
         elif self._passes >= _MOST_PASSES:
             del self._losses[: -16 * _MOST_PASSES]
@@ -132,10 +149,12 @@ class Readings:
         # A fused optimizer unscales the gradients, and skips the update, itself.
         if norm and scale and (optimizer is None or vars(optimizer).get("grad_scale") is not None):
             norm /= scale
+        losses = [loss / scale for loss in self._losses] if scale else self._losses[:]
         reading = Reading(
             self._steps.number,
             optimizer,
-            [loss / scale for loss in self._losses] if scale else self._losses[:],
+            losses,
+            math.isfinite(math.hypot(*losses)),
             clipped[0] if clipped else norm,
             is_finite,
             scale,
@@ -179,12 +198,10 @@ def _read_at_once(asked: list[tuple[list[Any], Receiver]]) -> None:
 
 
 def gradients_of(weights: Iterable[Any]) -> list[Any]:
-    gradients = []
-    for weight in weights:
-        gradient = readable(weight.grad)
-        if gradient is not None:
-            gradients.append(gradient)
-    return gradients
+    gradients = list(filter(_EXISTS, map(_GRADIENT, weights)))
+    if _PLAIN.issuperset(map(_TRAITS, gradients)):  # much quicker than `readable` for each
+        return gradients
+    return list(filter(_EXISTS, map(readable, gradients)))
 
 
 def readable(tensor: Any) -> Any:

@@ -40,10 +40,11 @@ class Steps:
         self.is_new.is_due = True
         self.has_passed = False  # this step has had a backward pass
         self.updated: WeakSet[Any] = WeakSet()  # the optimizers that have made an update
-        self._begun_updating: WeakSet[Any] = WeakSet()
+        self.has_optimizer = False  # as of the latest backward pass
+        self._begun_updating: set[ref[Any]] = set()  # a WeakSet is slow for every step
         self.scaler: Any = None  # the GradScaler that scaled a loss of this step
         self._is_update_due = self._has_skipped = False
-        self._this_step: set[ref[Any]] = set()  # a WeakSet is slow for every step
+        self._this_step: set[ref[Any]] = set()
         self._last_step: set[ref[Any]] | None = None
         self._versions: int | None = None
 
@@ -83,8 +84,9 @@ class Steps:
     def _done(self, _: None, tensors: Any, *__: Any, **___: Any) -> None:
         if _graph_task() == -1:
             self._is_update_due = self.has_passed = True
+            self.has_optimizer = bool(self._begun_updating or self.optimizers)
             self.after_backward.emit(_losses(tensors))
-            if not self.optimizers:
+            if not self.has_optimizer:
                 self._end_step()
 
     def _count_unseen_update(self) -> None:
@@ -96,12 +98,14 @@ class Steps:
         self._versions = versions if groups else None
 
     def _stepping(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+        if _may_nest(optimizer.__class__) and _is_inner_step(optimizer):
+            return None
         reference = ref(optimizer)
-        self.is_new.is_due = reference not in (self._last_step or ())
-        if self.is_new.is_due:
+        self.is_new.is_due = is_new = reference not in (self._last_step or ())
+        if is_new:
             if not self._begun_updating and not self._has_skipped:
                 self.number, self._last_step = 1, None
-            self._begun_updating.add(optimizer)
+            self._begun_updating.add(ref(optimizer, self._begun_updating.discard))
             self.optimizers.setdefault(optimizer, None)  # a copy, or built before the agent came
         self._has_skipped = False
         if reference in self._this_step:  # another was expected to update too, and did not
@@ -123,6 +127,8 @@ class Steps:
         return args, {**kwargs, "closure": closure}
 
     def _stepped(self, optimizer: Any, *_: Any) -> None:
+        if _may_nest(optimizer.__class__) and _is_inner_step(optimizer):
+            return
         self._is_update_due = False
         self.after_update.emit(optimizer)
         self._this_step.add(ref(optimizer))
@@ -142,12 +148,7 @@ class Steps:
 
 
 def _uncompiled(method: Callable[..., Any]) -> Callable[..., Any]:
-    def outermost(optimizer: Any, args: Any, kwargs: Any) -> Any:
-        if _may_nest(optimizer.__class__) and _is_inner_step(optimizer):
-            return None
-        return method(optimizer, args, kwargs)
-
-    listener = dynamo.listener(outermost, unless_traced=True)
+    listener = dynamo.listener(method, unless_traced=True)
 
     def hook(optimizer: Any, args: Any, kwargs: Any) -> Any:
         return None if is_compiling() else listener(optimizer, args, kwargs)

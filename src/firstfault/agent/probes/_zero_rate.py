@@ -8,4 +8,4 @@ _SMALLEST_RATE = 1e-8  # that anyone chooses. After a range test the peak says n
 
 
 def is_negligible(rate: float, peak: float) -> bool:
-    return rate <= min(peak * _NEGLIGIBLE, _SMALLEST_RATE)
+    return rate <= _SMALLEST_RATE and rate <= peak * _NEGLIGIBLE

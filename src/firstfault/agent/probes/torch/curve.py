@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from math import isfinite
-
 from ...hooks.readings import Reading, Readings
 from ...probe import Probe
 from .._curve import Curve
@@ -15,7 +13,7 @@ def attach(probe: Probe) -> None:
 
     def taken(reading: Reading) -> None:
         losses = reading.losses
-        is_wanted = curve.is_due(reading.step) or not (reading.is_finite and isfinite(sum(losses)))
+        is_wanted = curve.is_due(reading.step) or not (reading.is_finite and reading.is_loss_finite)
         if is_wanted and not (reading.is_early or reading.is_skipped):
             curve.add(
                 reading.step,

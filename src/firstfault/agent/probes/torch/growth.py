@@ -1,18 +1,16 @@
 """The variable that fills the host's memory, in training and in evaluation."""
 
+from functools import partial
+
 from ...hooks.batches import Batches
 from ...hooks.growth import Growth
+from ...hooks.looks import Looks
 from ...hooks.modules import Modules
-from ...hooks.steps import Steps
 from ...probe import Probe
 
 
 def attach(probe: Probe) -> None:
-    growth = probe.hook(Growth)
-
-    def poll(*_: object) -> None:
-        growth.poll(probe)
-
-    probe.on(probe.hook(Steps).ended, poll)
+    poll = partial(probe.hook(Growth).poll, probe)
     probe.on(probe.hook(Modules).before_root, poll)
     probe.on(probe.hook(Batches).delivered, poll)
+    probe.on(probe.hook(Looks).ended, poll)  # for a loop that has neither

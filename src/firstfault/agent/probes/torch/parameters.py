@@ -121,17 +121,20 @@ class _Parameters:
         modules = self._looks.modules()
         if any(type(each).__name__.startswith(_SHARDING) for each in modules):
             return None
-        owners = {id(weight): each for each in modules for weight in own_parameters(each)}
         held = {id(weight) for each in self._steps.optimizers for weight in held_by(each)}
         running = [weight for each in modules for weight in own_parameters(each)]
         outside = [w for w in running if id(w) not in held and w.is_leaf and w.grad is not None]
+        has_gradient = any(update.has_gradient for update in updates)
+        if has_gradient and not outside:
+            return None
+        owners = {id(weight): each for each in modules for weight in own_parameters(each)}
         if outside:
             for update in updates:
                 found = self._mismatch(update, len(updates) == 1, outside, owners, modules)
                 if found:
                     return found
-        if any(update.has_gradient for update in updates):
-            return self._left_out(updates[0], outside, owners, modules) if outside else None
+        if has_gradient:
+            return self._left_out(updates[0], outside, owners, modules)
         optimizer = updates[0].optimizer
         line = self._steps.optimizers.get(optimizer)
         # An optimizer of another make may need no gradient, and Lightning may skip a step.

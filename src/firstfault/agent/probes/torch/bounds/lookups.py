@@ -25,7 +25,7 @@ class Skipped(NamedTuple):
 
 
 class Lookups(Gate):
-    """It is due once a pass has made one."""
+    """It is due once the job has made one."""
 
     def __init__(self) -> None:
         self.skipped: dict[Skipped, SourceLine | None] = {}  # the latest, oldest first
@@ -33,7 +33,6 @@ class Lookups(Gate):
 
     def start_pass(self, *_: object) -> None:
         self._calls.clear()
-        self.is_due = False
 
     def allows(self, name: str, args: tuple[Any, ...]) -> bool:
         """Whether to wait for this call's values. If not, it is remembered."""

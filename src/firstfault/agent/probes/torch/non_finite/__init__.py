@@ -17,6 +17,7 @@ from ....frames import is_users, locals_of, stack, users_line
 from ....hooks import dynamo
 from ....hooks.batches import Batches
 from ....hooks.exceptions import Exceptions, frames_of
+from ....hooks.looks import Looks
 from ....hooks.operators import Operators
 from ....hooks.readings import Reading, Readings, gradients_of
 from ....hooks.steps import Steps
@@ -52,6 +53,7 @@ class _Monitor:
         probe.on(self._steps.optimizer_built, self._restart)
         probe.on(self._readings.gathering, self._gather, when=self._steps.is_new)
         probe.on(self._readings.taken, self._check)
+        probe.on(self._readings.taken, self._note_watched, when=probe.hook(Looks))
         probe.on(probe.hook(Exceptions).uncaught, self._check_at_error)
         at_exit = dynamo.listener(self._check_at_exit)
         probe.patches.observe(sys, "exit", before=at_exit)
@@ -82,17 +84,20 @@ class _Monitor:
             return self._readings.gradients(optimizer)
         return gradients_of(self._own_weights())
 
+    def _note_watched(self, reading: Reading) -> None:
+        if reading.losses:
+            self._probe.watched("non-finite")
+
     def _check(self, reading: Reading) -> None:
         if self._own_norms:
             norm = math.hypot(*self._own_norms)
             reading = reading._replace(gradient_norm=norm, is_finite=math.isfinite(norm))
-        if reading.losses:
-            self._probe.watched("non-finite")
+            self._own_norms.clear()
         if not reading.is_early:
             self._skips = self._skips + 1 if reading.is_skipped else 0
         if self._unplaced is not None and self._is_reported:
             self._place_earlier_fault(*self._unplaced)
-        if not all(map(math.isfinite, reading.losses)):
+        if not reading.is_loss_finite:
             self._check_losses()
         elif not reading.is_finite and any(map(is_non_finite, self._gradients(reading.optimizer))):
             self._check_gradients(reading)
@@ -100,7 +105,6 @@ class _Monitor:
             self._was_finite, self._is_reported, self._pending = True, False, None
             self._histories.add(reading)
         self._recorder.drop_passes(with_calls=reading.is_early)
-        self._own_norms.clear()
 
     def _check_losses(self) -> None:
         bad = [one for one in self._recorder.passes if any(map(is_non_finite, one.losses))]

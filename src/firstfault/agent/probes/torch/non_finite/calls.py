@@ -11,11 +11,13 @@ from typing import Any
 import torch
 
 from ....frames import Instruction, users_instruction
+from ....patches import quietly
 from .tensors import Held, is_tensor, tensors_in
 
 #: Activations are held up to this many bytes in all, and beyond it only while the job keeps them.
 MOST_BYTES = 16 * 2**20
 _MOST_CALLS = 32  # a loop over time steps may make thousands
+_OUR_FRAMES = 5  # at least, from `Call.__init__` out to the hook on modules
 
 sequence_number = torch._C._autograd._get_sequence_nr
 
@@ -23,7 +25,7 @@ sequence_number = torch._C._autograd._get_sequence_nr
 class Call:
     def __init__(self, module: Any, args: Any, kwargs: Any, room: int) -> None:
         self.module = weakref.ref(module)
-        self.at: Instruction | None = users_instruction()
+        self.at: Instruction | None = users_instruction(skipped=_OUR_FRAMES)
         self.size = 0
         self.inputs: list[Held] = []
         self.outputs: list[Held] = []
@@ -71,15 +73,17 @@ class Call:
             held = self._hold_activation(tensor)
         else:  # the graph holds a batch's own tensors until the end of the backward pass anyway
             held = Held(tensor, True)
-            self.size += held.size
+            self.size += tensor.nbytes
         self.inputs.append(held)
         return held
 
     def _hold_activation(self, tensor: Any) -> Held:
-        held = Held(tensor, tensor.nbytes <= self._room)
-        self.size += held.size
-        self._room -= held.size
-        return held
+        size = tensor.nbytes
+        if size > self._room:
+            return Held(tensor, False)
+        self.size += size
+        self._room -= size
+        return Held(tensor, True)
 
 
 class Calls:
@@ -88,6 +92,7 @@ class Calls:
     def __init__(self) -> None:
         self._references: list[weakref.ref[Call]] = []
         self.unfinished: Call | None = None  # it stays if the call raises
+        self._has_any = False
 
     def live(self) -> list[Call]:
         calls = []
@@ -97,28 +102,47 @@ class Calls:
         return calls
 
     def begin(self, module: Any, args: Any, kwargs: Any) -> None:
+        if is_stock_loss(module):  # its few nodes say enough
+            return
         self.unfinished, room = None, MOST_BYTES
+        if not is_training():
+            return
+        self._has_any = True
         if self._references:
             live = self.live()
             self._references = list(map(weakref.ref, live))
             room -= sum(call.size for call in live)
         if len(self._references) < _MOST_CALLS:
-            self.unfinished = Call(module, args, kwargs, room)
+            with quietly:
+                self.unfinished = Call(module, args, kwargs, room)
 
-    def finish(self, module: Any, output: Any) -> None:
+    def finish(self, module: Any, _args: Any, _kwargs: Any, output: Any) -> None:
         call, self.unfinished = self.unfinished, None
-        if call is not None and call.module() is module and call.finish(output):
-            self._references.append(weakref.ref(call))
+        if call is not None and call.module() is module:
+            with quietly:
+                if call.finish(output):
+                    self._references.append(weakref.ref(call))
 
     def release(self, calls: Any) -> None:
         for call in calls:
             call.release()
         self._references = [each for each in self._references if getattr(each(), "arguments", None)]
 
-    def release_all(self) -> None:
+    def end_step(self) -> bool:
+        """Returns whether it had any call."""
         for call in self.live():
             call.release()
-        self._references = []
+        had_any, self._has_any, self._references = self._has_any, False, []
+        return had_any
+
+
+def is_stock_loss(module: Any) -> bool:
+    return bool(type(module).__module__ == "torch.nn.modules.loss")
+
+
+def is_training() -> bool:
+    """Checkpointing calls modules again during the backward pass."""
+    return bool(torch.is_grad_enabled()) and torch._C._current_graph_task_id() == -1
 
 
 def random_state(device: int | None) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections import deque
-from typing import Any, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, List, NamedTuple, Optional, Tuple
 from weakref import WeakKeyDictionary, ref
 
 import torch
@@ -87,7 +87,8 @@ class Histories:
     def __init__(self, probe: Probe) -> None:
         self._steps, self._readings = probe.hook(Steps), probe.hook(Readings)
         self._by_optimizer: WeakKeyDictionary[Any, History] = WeakKeyDictionary()
-        self._latest: Any = None  # a weak reference to the optimizer
+        self._latest: Callable[[], Any] = lambda: None  # a weak reference to the optimizer
+        self._of_latest = History()
         self._own, self._own_weight = History(), 0  # without one; and its first weight's id
         self._arguments_line: SourceLine | None = None
 
@@ -112,20 +113,24 @@ class Histories:
             self._readings.ask_norms(_readable(weights), self._own.first_weight_norms.extend)
 
     def add(self, reading: Reading) -> None:
-        history = self._own
-        if (optimizer := reading.optimizer) is not None:
-            if optimizer not in self._by_optimizer:  # its first step never called its closure
-                self.ask_first_weights(optimizer)
-            history, self._latest = self._by_optimizer[optimizer], ref(optimizer)
+        optimizer, history = reading.optimizer, self._own
+        if optimizer is not None:
+            if self._latest() is not optimizer:
+                self.ask_first_weights(
+                    optimizer
+                )  # its first step may never have called its closure
+                self._latest, self._of_latest = ref(optimizer), self._by_optimizer[optimizer]
+            history = self._of_latest
         noted = reading.step, reading.losses, reading.gradient_norm
         history.recent.append(noted)
-        history.first = history.first or noted
+        if history.first is None:
+            history.first = noted
 
     def latest(self, weights: list[Any], is_trainers: bool) -> Training | None:
         """`weights` are those of the pass at fault. None if no update was seen to change them."""
-        optimizer, history, line = self._latest and self._latest(), self._own, None
+        optimizer, history, line = self._latest(), self._own, None
         if optimizer is not None:
-            history, weights = self._by_optimizer[optimizer], held_by(optimizer)
+            history, weights = self._of_latest, held_by(optimizer)
             line = self._steps.optimizers.get(optimizer)
             if is_trainers and line == users_line():  # built in the call that is still running
                 line = self._arguments_line or line

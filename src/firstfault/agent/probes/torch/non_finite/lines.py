@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any, Tuple
 
 from ....frames import Instruction, is_users, locals_of, stack
-from ....hooks import dynamo
+from ....hooks import Gate, dynamo
 from .calls import sequence_number
 
 #: The places of a pass's model calls, and the names of its other nodes.
@@ -22,10 +22,13 @@ _MOST_PASSES = 24  # where the graph changes with every batch
 _MOST_EVENTS = 20_000  # for each pass
 
 
-class Lines:
+class Lines(Gate):
+    """It is due while it has passes to follow, or has yet to clean up after them."""
+
     def __init__(self) -> None:
         self._trace = dynamo.unseen(self._on_event)
         self._is_tracing = self._has_traced = False
+        self.passes_due = 0
         self._at: Instruction | None = None
         self._number = 0
         self.forget()
@@ -35,7 +38,7 @@ class Lines:
         self._known: dict[Signature, list[Instruction | None]] = {}
         self._made: dict[int, Instruction | None] = {}  # by sequence number, in this pass
         self.passes_due, self._passes_left = _PASSES_IN_A_ROW, _MOST_PASSES
-        self._events_left = _MOST_EVENTS
+        self._events_left, self.is_due = _MOST_EVENTS, True
 
     def resume(self) -> None:
         if not self.passes_due or self._events_left <= 0 or sys.gettrace() is not None:
@@ -46,13 +49,14 @@ class Lines:
             frame.f_trace, frame.f_trace_opcodes = self._trace, True
         sys.settrace(self._trace)
 
-    def pause(self) -> None:
+    def pause(self, *_: object) -> None:
         if self._is_tracing:
             self._stop()
         if self._has_traced and (not self.passes_due or self._events_left <= 0):
             self._has_traced = False
             for frame in filter(is_users, stack()):
                 locals_of(frame)  # drops the copy of its variables that tracing may have left
+        self.is_due = bool(self.passes_due) or self._is_tracing
 
     def _stop(self) -> None:
         if sys.gettrace() is not self._trace:  # another thread, or a debugger has taken over
@@ -84,6 +88,7 @@ class Lines:
             self.passes_due, self._passes_left = self.passes_due - 1, self._passes_left - 1
         elif signature not in self._known:
             self.passes_due = min(_PASSES_IN_A_ROW, self._passes_left)
+            self.is_due = True
         self._events_left = _MOST_EVENTS
         return self._known.get(signature) or [None] * len(numbers)
 

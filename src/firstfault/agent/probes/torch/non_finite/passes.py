@@ -127,8 +127,9 @@ class Pass:
                 continue
             saved[name] = None
             if value.layout is torch.strided and not value.is_nested:
-                held = saved[name] = Held(value, self.size + value.nbytes <= MOST_BYTES)
-                self.size += held.size
+                fits = self.size + value.nbytes <= MOST_BYTES
+                saved[name] = Held(value, fits)
+                self.size += value.nbytes if fits else 0
         return saved
 
 

@@ -18,18 +18,19 @@ _MOST_ITEMS = 32
 class Held:
     """A tensor as it is now, apart from its graph. A weak hold lasts while the job keeps it."""
 
-    __slots__ = ("_reference", "_tensor", "_version", "has_gradient", "size")
+    __slots__ = ("_tensor", "_version", "has_gradient")
 
     def __init__(self, tensor: Any, is_strong: bool) -> None:
         self.has_gradient: bool = tensor.requires_grad
-        self.size: int = tensor.nbytes if is_strong else 0
         self._version = tensor._version
-        self._tensor = (tensor.detach() if self.has_gradient else tensor) if is_strong else None
-        self._reference = None if is_strong else weakref.ref(tensor)
+        if not is_strong:
+            self._tensor = weakref.ref(tensor)
+        else:
+            self._tensor = tensor.detach() if self.has_gradient else tensor
 
     def get(self) -> Any:
         """None once it is gone, or was changed in place."""
-        tensor = self._reference() if self._reference else self._tensor
+        tensor: Any = self._tensor() if type(self._tensor) is weakref.ref else self._tensor
         return tensor.detach() if tensor is not None and tensor._version == self._version else None
 
 

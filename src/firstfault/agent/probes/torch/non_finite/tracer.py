@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ....frames import Instruction, stack, users_instruction
+from ....frames import Instruction, instruction_among, stack
 from ....hooks.modules import running_module
 from ....hooks.readings import readable
 from ....patches import quietly
@@ -142,7 +142,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         if id(owner) not in self._modules:
             name = running_module(frames)
             self._modules[id(owner)] = Layer(name, type(owner).__name__) if name else None
-        return users_instruction(inner) or self._call_at, self._modules[id(owner)]
+        return instruction_among(inner) or self._call_at, self._modules[id(owner)]
 
 
 def storage_of(tensor: Any) -> int:

@@ -6,15 +6,15 @@ all that the loss saved only its target is needed, and the rest can wait for a f
 
 from __future__ import annotations
 
+from functools import partial
 from math import isfinite
-from typing import Any
+from typing import Any, Callable
 
-import torch
-
-from ....hooks import operators
 from .calls import Call
 from .passes import LinesOf, Pass
 from .tensors import Held
+
+Postponed = Callable[[LinesOf], Pass]
 
 _LOSSES = {"nll_loss", "mse_loss", "binary_cross_entropy_with_logits", "smooth_l1_loss"}
 _HARMLESS = {"log_softmax", "clone", "permute", "squeeze", "to_copy", "transpose", "view"}
@@ -25,34 +25,33 @@ class Usual:
 
     def __init__(self, one: Pass, loss: Any, nodes: int) -> None:
         self._at, self._end, self._nodes = one.at, type(loss.grad_fn), nodes
-        self._waiting: tuple[Any, list[Call], Held] | None = None
 
     @classmethod
     def of(cls, one: Pass, losses: list[Any], nodes: int) -> Usual | None:
-        if len(losses) != 1 or not losses[0].is_cpu or operators.AS_ON_A_GPU or not one.names:
+        if len(losses) != 1 or not losses[0].is_cpu or not one.names:
             return None
         if one.names[-1] not in _LOSSES or not _HARMLESS.issuperset(one.names[:-1]):
             return None
         # It is missing where reading it would run a hook.
         return cls(one, losses[0], nodes) if one.operations[-1].saved.get("target") else None
 
-    def postpones(self, loss: Any, nodes: int, live: list[Call]) -> bool:
-        """Whether this pass is a usual one, which `postponed` will then give."""
+    def postpone(
+        self, loss: Any, value: float | None, nodes: int, live: list[Call]
+    ) -> Postponed | None:
+        """None unless this pass is a usual one."""
         end = loss.grad_fn
-        is_alike = nodes == self._nodes and type(end) is self._end and type(loss) is torch.Tensor
-        if is_alike and loss.is_cpu and not loss.ndim and isfinite(loss.tolist()):
-            self._waiting = loss, live, Held(end._saved_target, True)
-        return self._waiting is not None
+        if (
+            nodes == self._nodes
+            and type(end) is self._end
+            and value is not None
+            and isfinite(value)
+        ):
+            return partial(self._pass_of, loss, live, Held(end._saved_target, True))
+        return None
 
-    def postponed(self, lines_of: LinesOf) -> list[Pass]:
-        if self._waiting is None:
-            return []
-        (loss, live, target), self._waiting = self._waiting, None
+    def _pass_of(self, loss: Any, live: list[Call], target: Held, lines_of: LinesOf) -> Pass:
         one = Pass([loss], live, lines_of)
         one.at = self._at
         for last in one.operations[-1:]:
             last.saved["target"] = target
-        return [one]
-
-    def drop(self) -> None:
-        self._waiting = None
+        return one

@@ -17,7 +17,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from .... import protocol
-from ....frames import SourceLine, locals_of, stack, users_instruction, users_line
+from ....frames import SourceLine, instruction_among, locals_of, stack, users_line
 from ....hooks import dynamo
 from ....hooks.modules import Modules
 from ....hooks.readings import Readings, Receiver, readable
@@ -124,7 +124,7 @@ class _Replicas:
                 cancel()
                 parts = set(map(id, torch.nn.Module.modules(model.module)))
                 outside = (f for f in stack() if id(locals_of(f).get("self")) not in parts)
-                if id(root) in parts and (caller := users_instruction(outside)):
+                if id(root) in parts and (caller := instruction_among(outside)):
                     replica.bypassed_at = caller.line
 
         cancel = self._probe.on(self._probe.hook(Modules).before_root, called)

@@ -18,7 +18,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode, _push_mode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ....frames import SourceLine, is_users, stack, users_instruction
+from ....frames import SourceLine, instruction_among, is_users, stack
 from ....hooks import dynamo
 from ....patches import hide_frame
 from ..._loops import users_lines
@@ -197,7 +197,7 @@ def _cut_by(name: str) -> Cut:
             return Cut("checkpoint", next(iter(_lines_round_checkpoint()), None))
         blocks = filter(None, map(block_without_gradients, users_lines()))
         return Cut("no_grad", next(blocks, None))
-    caller = users_instruction([next(each for each in stack() if not _is_pytorchs(each))])
+    caller = instruction_among([next(each for each in stack() if not _is_pytorchs(each))])
     return Cut(name, caller.line, caller.columns) if caller else Cut(name, None)
 
 
