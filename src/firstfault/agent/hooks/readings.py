@@ -1,26 +1,33 @@
 """The one read-back of a step: its losses, its gradients' norm, and whatever probes add to it.
 
 Each read-back waits for the GPU, so probes that need a value ask for it here.
+
+Most readings are routine: finite, for the job's only optimizer, and after one that was the same.
+To spare the step, probes hear of those only in a close look, or where one of them wants it.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Iterable
 from functools import partial
 from operator import attrgetter, is_not
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, List, NamedTuple, Optional, Tuple
 
 import torch
 
 from ..patches import Patches, quietly
 from ..registry import REGISTRY
-from . import Event, dynamo, operators
+from . import Event, Gate, dynamo, operators
+from .looks import Looks
 from .steps import Steps
 
 Receiver = Callable[["list[float]"], object]
+Noted = Tuple[int, List[float], Optional[float]]  # a step, its losses and its gradients' norm
 
+MOST_NOTED = 256
 _MOST_PASSES = 64  # that stay unread while no update comes
 _GRADIENT, _EXISTS = attrgetter("grad"), partial(is_not, None)
 _TRAITS = attrgetter("__class__", "layout", "requires_grad", "is_nested", "is_cpu", "is_cuda")
@@ -41,17 +48,22 @@ class Reading(NamedTuple):
 
 class Readings:
     def __init__(self, patches: Patches) -> None:
-        self.gathering = Event()  # (optimizer or None): the last moment to `ask`
+        self.gathering = Event()  # (optimizer or None), unless it updates alone: last time to `ask`
         self.taken = Event()  # (reading), before the update is made
+        self.unheard: deque[Noted] = deque(maxlen=MOST_NOTED)  # routine ones, for a probe to take
+        self.latest_loss: float | None = None  # of the pass under way, if it needed no wait
         self._steps = steps = REGISTRY.hook(Steps)
         self._asked: list[tuple[list[Any], Receiver]] = []
         self._losses: list[float] = []
-        self._read_loss: tuple[Any, float | None] = None, None  # ahead of its backward pass
         self._passes = 0
         self._clipped_norm: Any = None
         self._sees_updates = True
+        self._wanted_step = 0.0
+        self._is_due_after_pass = Gate()
         patches.on_undo(steps.ended.subscribe(self._ended))
-        patches.on_undo(steps.after_backward.subscribe(self._passed))
+        patches.on_undo(steps.before_backward.subscribe(self._passing))
+        patches.on_undo(steps.after_backward.subscribe(self._passed, self._is_due_after_pass))
+        patches.on_undo(steps.before_update.subscribe(lambda _: self.want(), REGISTRY.hook(Looks)))
         patches.on_undo(steps.before_update.subscribe(self._take))
         patches.on_undo(steps.skipped.subscribe(lambda: self._take(None, is_skipped=True)))
         with quietly:  # since PyTorch 2.6
@@ -80,13 +92,9 @@ class Readings:
             norms = torch._foreach_norm(group)
             self._asked.append(([torch.stack(norms)] if group[0].is_cuda else norms, receive))
 
-    def read_now(self, loss: Any) -> float | None:
-        """Its value, if it is a scalar and reading it makes nobody wait."""
-        if type(loss) is not torch.Tensor or not (_is_on_host() and loss.is_cpu) or loss.ndim:
-            return None
-        value: float = loss.tolist().real
-        self._read_loss = loss, value
-        return value
+    def want(self, step: int = 0) -> None:
+        """Has a routine reading heard from this step on. It holds until the next `taken`."""
+        self._wanted_step = min(self._wanted_step, step)
 
     def take_early(self) -> None:
         """One more read-back, for a probe that cannot hold its tensors until the update."""
@@ -104,18 +112,24 @@ class Readings:
     def _clips(self, norm: Any, *_: Any, **__: Any) -> None:
         self._clipped_norm = norm.detach() if self._passes or self._losses else None
 
-    def _passed(self, losses: list[Any]) -> None:
-        read, read_value = self._read_loss
+    def _passing(self, losses: list[Any]) -> None:
+        self.latest_loss = None
         for loss in losses:
-            value = read_value if loss is read else self.read_now(loss)
-            if value is not None:
+            if type(loss) is torch.Tensor and _is_on_host() and loss.is_cpu and not loss.ndim:
+                self.latest_loss = value = loss.tolist().real
                 self._losses.append(value)
             elif loss.numel() == 1 and not loss.is_complex():
                 self.ask(loss, self._losses.extend)
-        self._passes, self._read_loss = self._passes + 1, (None, None)
+        self._passes += 1
+        if self._passes >= _MOST_PASSES or not (self._sees_updates and self._steps.has_optimizer):
+            self._is_due_after_pass.is_due = True
+
+    def _passed(self, _: object) -> None:
         if not (self._sees_updates and self._steps.has_optimizer):
             self._take(None)
-        elif self._passes >= _MOST_PASSES:
+            return
+        self._is_due_after_pass.is_due = False
+        if self._passes >= _MOST_PASSES:
             del self._losses[: -16 * _MOST_PASSES]
             self.take_early()
 
@@ -129,8 +143,11 @@ class Readings:
         norms: list[float] = []
         clipped: list[float] = []
         scales: list[float] = []
+        steps = self._steps
+        is_alone = steps.is_alone and optimizer is not None
         self._sees_updates |= optimizer is not None
-        self.gathering.emit(optimizer)
+        if not is_alone:
+            self.gathering.emit(optimizer)
         with quietly:  # a device-side assert may surface here, and the job's next call repeats it
             gradients = self.gradients(optimizer)
             if gradients and _is_on_host():
@@ -139,32 +156,33 @@ class Readings:
                 self.ask_norms(gradients, norms.extend)
             if self._clipped_norm is not None:
                 self.ask(self._clipped_norm, clipped.extend)
-            if self._steps.scaler is not None:
-                self.ask(self._steps.scaler._scale, scales.extend)
+            if steps.scaler is not None:
+                self.ask(steps.scaler._scale, scales.extend)
             if self._asked:
                 self._read()
         scale = scales[0] if scales else None
         norm = math.hypot(*norms) if norms else None
         is_finite = math.isfinite(norm or 0.0)
+        if clipped:
+            norm = clipped[0]
         # A fused optimizer unscales the gradients, and skips the update, itself.
-        if norm and scale and (optimizer is None or vars(optimizer).get("grad_scale") is not None):
+        elif (
+            scale and norm and (optimizer is None or vars(optimizer).get("grad_scale") is not None)
+        ):
             norm /= scale
         losses = [loss / scale for loss in self._losses] if scale else self._losses[:]
-        reading = Reading(
-            self._steps.number,
-            optimizer,
-            losses,
-            math.isfinite(math.hypot(*losses)),
-            clipped[0] if clipped else norm,
-            is_finite,
-            scale,
-            is_skipped or (not is_finite and hasattr(optimizer, "found_inf")),
-            is_early,
-        )
+        is_loss_finite = math.isfinite(math.hypot(*losses))
         self._passes, self._clipped_norm = 0, None
         if not is_early:
             self._losses.clear()
-        self.taken.emit(reading)
+        is_routine = is_alone and is_finite and is_loss_finite
+        if is_routine and steps.number < self._wanted_step:
+            self.unheard.append((steps.number, losses, norm))
+            return
+        self._wanted_step = math.inf if is_routine else 0
+        is_skipped |= not is_finite and hasattr(optimizer, "found_inf")
+        values = losses, is_loss_finite, norm, is_finite, scale
+        self.taken.emit(Reading(steps.number, optimizer, *values, is_skipped, is_early))
 
     def _read(self) -> None:
         asked, self._asked = self._asked, []

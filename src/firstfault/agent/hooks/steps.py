@@ -20,7 +20,7 @@ from torch.optim.optimizer import (
 from ..frames import SourceLine, stack, users_line
 from ..importlib_bootstrap_wrapper import observed
 from ..patches import Patches
-from . import Event, Gate, dynamo
+from . import Event, dynamo
 from .dynamo import is_compiling
 
 _graph_task = torch._C._current_graph_task_id
@@ -36,10 +36,11 @@ class Steps:
         self.before_update, self.after_update = Event(), Event()  # (optimizer)
         self.skipped = Event()  # (), where a GradScaler has skipped the step's updates
         self.ended = Event()  # (number)
-        self.is_new = Gate()  # due unless the latest optimizer also updated in the step before
-        self.is_new.is_due = True
         self.has_passed = False  # this step has had a backward pass
         self.updated: WeakSet[Any] = WeakSet()  # the optimizers that have made an update
+        self.is_alone = (
+            False  # the latest optimizer is the only one that updated in the step before
+        )
         self.has_optimizer = False  # as of the latest backward pass
         self._begun_updating: set[ref[Any]] = set()  # a WeakSet is slow for every step
         self.scaler: Any = None  # the GradScaler that scaled a loss of this step
@@ -50,7 +51,13 @@ class Steps:
 
         dynamo.observe(patches, torch.optim.Optimizer, "__init__", after=self._built)
         begun, done = (dynamo.listener(f, unless_traced=True) for f in (self._begun, self._done))
-        patches.observe(torch.autograd, "backward", before=begun, after=done, unless=is_compiling)
+
+        def passed(*args: Any, **kwargs: Any) -> None:
+            if self.after_backward.listeners or not self.has_optimizer:
+                done(*args, **kwargs)
+
+        dynamo.skip(passed)
+        patches.observe(torch.autograd, "backward", before=begun, after=passed, unless=is_compiling)
         dynamo.observe(patches, torch.cuda.amp.GradScaler, "scale", after=self._scaled)
         dynamo.observe(patches, torch.cuda.amp.GradScaler, "update", before=self._rescaling)
         patches.on_undo(register_optimizer_step_pre_hook(_uncompiled(self._stepping)).remove)
@@ -75,16 +82,15 @@ class Steps:
         if _graph_task() != -1:  # checkpointing runs a backward pass inside the job's own
             return
         if not self._begun_updating:
-            self.is_new.is_due = True
             if self._last_step is not None:  # the earlier training's optimizers are gone
                 self.number, self._last_step, self._versions = 1, None, None
             self._count_unseen_update()
+        self._is_update_due = self.has_passed = True
+        self.has_optimizer = bool(self._begun_updating or self.optimizers)
         self.before_backward.emit(_losses(tensors))
 
     def _done(self, _: None, tensors: Any, *__: Any, **___: Any) -> None:
         if _graph_task() == -1:
-            self._is_update_due = self.has_passed = True
-            self.has_optimizer = bool(self._begun_updating or self.optimizers)
             self.after_backward.emit(_losses(tensors))
             if not self.has_optimizer:
                 self._end_step()
@@ -100,9 +106,9 @@ class Steps:
     def _stepping(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         if _may_nest(optimizer.__class__) and _is_inner_step(optimizer):
             return None
-        reference = ref(optimizer)
-        self.is_new.is_due = is_new = reference not in (self._last_step or ())
-        if is_new:
+        reference, last = ref(optimizer), self._last_step or ()
+        self.is_alone = len(last) == 1 and reference in last
+        if reference not in last:
             if not self._begun_updating and not self._has_skipped:
                 self.number, self._last_step = 1, None
             self._begun_updating.add(ref(optimizer, self._begun_updating.discard))

@@ -15,12 +15,12 @@ _HALVED_AFTER, _MOST_POINTS = 200, 900
 class Curve:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
-        self._last = self._next = self._points = 0
+        self._last = self.next_step = self._points = 0
         self._was_finite = True
         probe.on(probe.cell_started, self._restart)
 
     def is_due(self, step: int) -> bool:
-        return not self._last <= step < self._next and self._points < _MOST_POINTS
+        return not self._last <= step < self.next_step and self._points < _MOST_POINTS
 
     def add(self, step: int, **values: float | None) -> None:
         known = {name: value for name, value in values.items() if value is not None}
@@ -29,10 +29,10 @@ class Curve:
         if known and (is_first_nan or self.is_due(step)):
             self._last, self._points = step, self._points + 1
             growth = _GROWTH >> (self._points // _HALVED_AFTER) or 1
-            self._next = step + (step // growth or 1)
+            self.next_step = step + (step // growth or 1)
             self._was_finite &= is_finite
             self._probe.emit(protocol.MEASURED, step=step, **known)
 
     def _restart(self) -> None:
-        self._last = self._next = self._points = 0
+        self._last = self.next_step = self._points = 0
         self._was_finite = True

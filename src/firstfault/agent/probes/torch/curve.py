@@ -9,17 +9,18 @@ from ._rates import rate_of
 
 
 def attach(probe: Probe) -> None:
-    curve = Curve(probe)
+    curve, readings = Curve(probe), probe.hook(Readings)
 
     def taken(reading: Reading) -> None:
-        losses = reading.losses
-        is_wanted = curve.is_due(reading.step) or not (reading.is_finite and reading.is_loss_finite)
-        if is_wanted and not (reading.is_early or reading.is_skipped):
+        if not (reading.is_early or reading.is_skipped):
             curve.add(
                 reading.step,
-                loss=sum(losses) if losses else None,  # accumulation divides each by their number
+                # Accumulation divides each by their number.
+                loss=sum(reading.losses) if reading.losses else None,
                 gradient_norm=reading.gradient_norm,
                 learning_rate=rate_of(reading.optimizer) if reading.optimizer else None,
             )
+        if curve.is_due(curve.next_step):
+            readings.want(curve.next_step)
 
-    probe.on(probe.hook(Readings).taken, taken)
+    probe.on(readings.taken, taken)

@@ -17,7 +17,6 @@ from ....frames import is_users, locals_of, stack, users_line
 from ....hooks import dynamo
 from ....hooks.batches import Batches
 from ....hooks.exceptions import Exceptions, frames_of
-from ....hooks.looks import Looks
 from ....hooks.operators import Operators
 from ....hooks.readings import Reading, Readings, gradients_of
 from ....hooks.steps import Steps
@@ -51,9 +50,8 @@ class _Monitor:
         self._restart()
         probe.on(probe.cell_started, self._restart)
         probe.on(self._steps.optimizer_built, self._restart)
-        probe.on(self._readings.gathering, self._gather, when=self._steps.is_new)
+        probe.on(self._readings.gathering, self._gather)
         probe.on(self._readings.taken, self._check)
-        probe.on(self._readings.taken, self._note_watched, when=probe.hook(Looks))
         probe.on(probe.hook(Exceptions).uncaught, self._check_at_error)
         at_exit = dynamo.listener(self._check_at_exit)
         probe.patches.observe(sys, "exit", before=at_exit)
@@ -84,15 +82,14 @@ class _Monitor:
             return self._readings.gradients(optimizer)
         return gradients_of(self._own_weights())
 
-    def _note_watched(self, reading: Reading) -> None:
-        if reading.losses:
-            self._probe.watched("non-finite")
-
     def _check(self, reading: Reading) -> None:
         if self._own_norms:
             norm = math.hypot(*self._own_norms)
             reading = reading._replace(gradient_norm=norm, is_finite=math.isfinite(norm))
             self._own_norms.clear()
+        self._histories.catch_up()
+        if reading.losses:
+            self._probe.watched("non-finite")
         if not reading.is_early:
             self._skips = self._skips + 1 if reading.is_skipped else 0
         if self._unplaced is not None and self._is_reported:
@@ -186,6 +183,7 @@ class _Monitor:
         # Without a call of this step, they are left over from an earlier one, or no loss at all.
         if one.calls and self._may_trace():
             self._pending = self._trace_loss(one, frames)
+            self._readings.want()  # a finite update shows that the job has mended it
 
     # Tracing and reporting.
 

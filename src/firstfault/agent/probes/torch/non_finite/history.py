@@ -5,22 +5,19 @@ from __future__ import annotations
 import math
 import sys
 from collections import deque
-from typing import Any, Callable, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
 import torch
 
 from ....frames import SourceLine, users_line
 from ....hooks.looks import held_by
-from ....hooks.readings import Reading, Readings, readable
+from ....hooks.readings import MOST_NOTED, Noted, Reading, Readings, readable
 from ....hooks.steps import Steps
 from ....imports import after_import
 from ....probe import Probe
 
-_MOST_STEPS = 256
 _ADAPTIVE_RATE = 1e-3
-
-_Noted = Tuple[int, List[float], Optional[float]]  # a step, its losses and its gradients' norm
 
 
 class Point(NamedTuple):
@@ -31,8 +28,8 @@ class Point(NamedTuple):
 
 class History:
     def __init__(self) -> None:
-        self.first: _Noted | None = None
-        self.recent: deque[_Noted] = deque(maxlen=_MOST_STEPS)
+        self.first: Noted | None = None
+        self.recent: deque[Noted] = deque(maxlen=MOST_NOTED)
         self.first_weight_norms: list[float] = []
 
 
@@ -123,11 +120,16 @@ class Histories:
             history = self._of_latest
         noted = reading.step, reading.losses, reading.gradient_norm
         history.recent.append(noted)
-        if history.first is None:
-            history.first = noted
+        history.first = history.first or noted
+
+    def catch_up(self) -> None:
+        """Routine readings are for the optimizer of the reading before them."""
+        self._of_latest.recent.extend(self._readings.unheard)
+        self._readings.unheard.clear()
 
     def latest(self, weights: list[Any], is_trainers: bool) -> Training | None:
         """`weights` are those of the pass at fault. None if no update was seen to change them."""
+        self.catch_up()
         optimizer, history, line = self._latest(), self._own, None
         if optimizer is not None:
             history, weights = self._of_latest, held_by(optimizer)

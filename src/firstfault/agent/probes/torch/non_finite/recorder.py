@@ -87,7 +87,7 @@ class Recorder:
         nodes, live = self._last_node - first, self._calls.live()
         with quietly:
             if self._usual and not (self._passes or self._postponed) and len(losses) == 1:
-                value = self._readings.read_now(losses[0])
+                value = self._readings.latest_loss
                 self._postponed = self._usual.postpone(losses[0], value, nodes, live)
                 if self._postponed:
                     return
