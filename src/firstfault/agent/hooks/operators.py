@@ -124,10 +124,12 @@ class Operators:
 
     def _kernel(self, operator: Any, event: OperatorEvent, composite: bool) -> Callable[..., Any]:
         gives_keys, refused = self._gives_keys, self.refused
-        redispatch = operator._handle.redispatch_boxed if gives_keys else None
+        redispatch = operator._handle.redispatch_boxed if gives_keys and not composite else None
 
-        def kernel(*args: Any, **kwargs: Any) -> Any:
-            keys, args = (args[0], args[1:]) if gives_keys else (next_kernel.keys_of(args), args)
+        def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not gives_keys:
+                args = (keys, *args)
+                keys = next_kernel.keys_of(args)
             route, error = _ROUTES.get(_identify(keys)) or _route(keys), None
             if type(args[0]) in _NUMBERS:  # Python gets a wrapped scalar as a plain number
                 args = (
@@ -137,9 +139,9 @@ class Operators:
             try:
                 if event.is_heard_on_cpu or not route.on_cpu:
                     error = _notify(event, route, operator, args, kwargs)
-                if error is not None:
-                    raise error
-                if redispatch is not None and not composite:
+                    if error is not None:
+                        raise error
+                if redispatch is not None:
                     return redispatch(route.onward, *args, **kwargs)
                 following = next_kernel.find(operator, route.onward, composite)
                 with _C.DisableTorchFunction():

@@ -181,13 +181,12 @@ class Flow(TorchFunctionMode):  # type: ignore[misc]
                     yield paths
 
 
-@dynamo.listener
-def _follow(flow: Flow, func: Any, args: Any, kwargs: Any, result: Any) -> None:
-    if not dynamo.is_traced():
-        named = func.__self__ if func.__name__ == "__get__" else func  # a property, such as `data`
-        flow._note(named.__name__.strip("_"), args, kwargs, result)
+def _note_call(flow: Flow, func: Any, args: Any, kwargs: Any, result: Any) -> None:
+    named = func.__self__ if func.__name__ == "__get__" else func  # a property, such as `data`
+    flow._note(named.__name__.strip("_"), args, kwargs, result)
 
 
+_follow = dynamo.listener(_note_call, unless_traced=True)
 dynamo.skip(Flow.__torch_function__)
 
 
