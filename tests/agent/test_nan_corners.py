@@ -26,6 +26,10 @@ FAULTS = {
     "late_gradient_under_a_stock_loss": ("nan-from-operation", {"step": 8, "sample": 29}, "sqrt"),
     "late_target_under_a_stock_loss": ("nan-in-input", {"step": 8, "sample": 29}, "NaN"),
     "late_root_in_place_of_a_stock_loss": ("nan-from-operation", {"sample": 29}, "sqrt"),
+    "late_in_a_model_that_changes_its_input": ("nan-not-traced", {"sample": 417}, "repeated"),
+    "late_and_raised_by_the_model": ("nan-from-operation", {"step": 105, "sample": 417}, "log()"),
+    "late_blow_up": ("nan-from-updates", {"step": 175}, "by step 174"),
+    "late_sparse_gradient": ("nan-from-operation", {"step": 105}, "sqrt()"),
     "state_after_a_trace": ("nan-from-operation", {"step": 3, "sample": 9}, "log()"),
 }
 
@@ -48,7 +52,9 @@ def test_reports_once_with_what_it_could_trace(outcomes, name):
     assert words in finding["summary"] + finding["fix"][0]
 
 
-@pytest.mark.parametrize("name", ["scaler", "mask", "mended_gradients", "skipped_batch"])
+@pytest.mark.parametrize(
+    "name", ["scaler", "mask", "mended_gradients", "skipped_batch", "late_skipped_batch"]
+)
 def test_says_nothing_of_a_healthy_look_alike(outcomes, name):
     assert outcomes[f"healthy_{name}"]["findings"] == []
 
@@ -63,6 +69,13 @@ def test_a_new_branch_of_the_loss_is_reported_at_once_and_placed_a_step_later(ou
     assert source_line(placed).endswith("# the new branch")
 
 
+def test_a_late_fault_is_traced_in_its_own_step_wherever_that_falls(outcomes):
+    found = [each["values"] for each in outcomes["in_one_late_step_after_another"]["findings"]]
+    assert [(each["step"], each["operation"], each["sample"]) for each in found] == [
+        (step, "log", 4 * step - 3) for step in range(120, 124)
+    ]
+
+
 def test_a_trace_leaves_attributes_buffers_and_random_numbers_alone(outcomes):
     traced, untraced = outcomes["state_after_a_trace"]["result"]
     assert traced == untraced
@@ -74,6 +87,7 @@ def test_a_trace_issues_no_collective(outcomes):
 
 def test_holds_no_tensor_or_model_that_the_job_has_let_go(outcomes):
     assert outcomes["what_is_held"]["result"] == [True] * 5
+    assert outcomes["what_is_held_after_usual_steps"]["result"] == [True] * 2
 
 
 def test_pythons_trace_function_is_free_again_after_the_first_steps(outcomes):

@@ -19,8 +19,13 @@ def test_a_warning_from_an_observed_function_still_names_its_caller():
 
 def test_a_listener_is_skipped_unless_its_gate_is_due():
     event, gate, heard = Event(), Gate(), []
-    event.subscribe(heard.append, when=gate)
+    cancel = event.subscribe(heard.append, when=gate)
     event.emit(1)
     gate.is_due = True
     event.emit(2)
+    gate.is_due = False
+    event.emit(3)
+    cancel()
+    gate.is_due = True
+    event.emit(4)
     assert heard == [2]

@@ -1,5 +1,6 @@
 """NaN faults and look-alikes at the edges of what can be traced, and what tracing must not touch."""
 
+import contextlib
 import gc
 import math
 import os
@@ -331,6 +332,90 @@ def late_target_under_a_stock_loss(X, Y):
 def late_root_in_place_of_a_stock_loss(X, Y):
     X[29] = 0
     train(Net(), X, Y, lambda out, y: F.mse_loss(out if out.all() else out.abs().sqrt(), y))
+
+
+def with_a_late_zero(step):
+    """By then few steps are looked at closely, and the rest note as little as they can."""
+    X, Y = torch.rand(4 * step + 8, 4) + 0.1, torch.rand(4 * step + 8, 1)
+    X[4 * step - 3, 0] = 0
+    return X, Y
+
+
+@scenario
+def in_one_late_step_after_another(*_):
+    for step in range(120, 124):
+        REGISTRY.cell_started.emit()
+        gc.collect()
+        train(Net(lambda x: x.log()), *with_a_late_zero(step))
+
+
+@scenario
+def late_in_a_model_that_changes_its_input(*_):
+    train(Net(lambda x: x.log_()), *with_a_late_zero(105))
+
+
+@scenario
+def late_and_raised_by_the_model(*_):
+    def checked(output):
+        assert not math.isnan(output.sum().item())
+        return output
+
+    try:
+        train(Net(lambda x: (x - 0.05).log(), checked), *with_a_late_zero(105))
+    except AssertionError as error:
+        REGISTRY.installations[0].report_exception(error)
+
+
+@scenario
+def late_blow_up(X, Y):
+    model = Net()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for step in range(1, 200):
+        optimizer.param_groups[0]["lr"] = 0.01 if step < 170 else 1e4
+        optimizer.zero_grad()
+        F.mse_loss(model(X.to(DEVICE)), Y.to(DEVICE)).backward()
+        optimizer.step()
+
+
+@scenario
+def late_sparse_gradient(X, Y):
+    table, model = nn.Embedding(2, 1, sparse=True).to(DEVICE), Net()
+    optimizer = torch.optim.SGD([*table.parameters(), *model.parameters()], lr=0.01)
+    for step in range(1, 110):
+        loss = F.mse_loss(model(X.to(DEVICE)), Y.to(DEVICE))
+        if step == 105:
+            loss = loss + (0 * table(torch.tensor(0, device=DEVICE))).sqrt().sum()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+
+@scenario
+def healthy_late_skipped_batch(*_):
+    (X, Y), model = with_a_late_zero(105), Net(lambda x: x.log())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for x, y in DataLoader(TensorDataset(X[:-4], Y[:-4]), batch_size=4):
+        loss = F.mse_loss(model(x.to(DEVICE)), y.to(DEVICE))
+        if torch.isfinite(loss):
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    with contextlib.suppress(SystemExit):
+        sys.exit()  # where a NaN that the job has not got over is reported
+
+
+@scenario
+def what_is_held_after_usual_steps(X, Y):
+    """Whether each is freed after a call that no step follows: a view's base, a large input."""
+    model, freed = Net(), []
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for make in (lambda rows: rows[:2], lambda rows: rows):
+        train(model, X, Y, optimizer=optimizer)
+        rows = torch.rand(2**17, 4, device=DEVICE)
+        model(make(rows))
+        rows = weakref.ref(rows.untyped_storage())
+        freed.append(rows() is None)
+    return freed
 
 
 @scenario

@@ -6,7 +6,7 @@ It looks at each first step of an optimizer or a notebook's cell, and then ever 
 from __future__ import annotations
 
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import ref
 
 import torch
 
@@ -25,7 +25,7 @@ class Looks(Gate):
         self.is_due = True  # for the step under way
         self.root_called = Event()  # (module), with gradients on, in such a step
         self.ended = Event()  # (), once such a step has made its updates
-        self._roots: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self._roots: dict[int, ref[Any]] = {}
         self._modules: dict[Any, str] = {}  # of those roots, once asked for
         self._age = self._next = 0
         self._is_wanted = False
@@ -41,7 +41,7 @@ class Looks(Gate):
 
     def roots(self) -> list[Any]:
         """The outermost modules that have run in this step, with gradients on."""
-        return list(self._roots.values())
+        return [root for each in self._roots.values() if (root := each()) is not None]
 
     def modules(self) -> dict[Any, str]:
         """The roots and all within them, parents first, each with its name or else its class."""
@@ -57,7 +57,7 @@ class Looks(Gate):
 
     def _called(self, module: Any, *_: object) -> None:
         if torch.is_grad_enabled():
-            self._roots[id(module)], self._modules = module, {}
+            self._roots[id(module)], self._modules = ref(module), {}
             self.root_called.emit(module)
 
     def _step_ended(self, _: int) -> None:

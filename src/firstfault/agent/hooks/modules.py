@@ -18,6 +18,8 @@ from .dynamo import is_compiling
 
 _HEARD, _UNHEARD = "heard", "unheard"
 
+sequence_number = torch._C._autograd._get_sequence_nr
+
 
 class _Thread(threading.local):
     within: str | None = None  # a module's call; and whether the calls that it makes have listeners
@@ -35,6 +37,7 @@ class Modules:
         global _hook
         self.before_root, self.before_each = Event(), Event()  # (module, args, kwargs)
         self.after_root, self.after_each = Event(), Event()  # (module, args, kwargs, output)
+        self.nodes_at_return = 0  # autograd's count, when the latest root returned
         original, _hook = torch.nn.Module.__call__, self
 
         @functools.wraps(original)
@@ -56,7 +59,9 @@ class Modules:
                     if _hook.after_each.listeners:
                         _emit(_hook.after_each, module, args, kwargs, output)
                     if outer is None:
-                        _emit(_hook.after_root, module, args, kwargs, output)
+                        _hook.nodes_at_return = sequence_number()
+                        if _hook.after_root.listeners:
+                            _emit(_hook.after_root, module, args, kwargs, output)
                     return output
                 finally:
                     _thread.within = outer

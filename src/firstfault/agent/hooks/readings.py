@@ -12,8 +12,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Iterable
-from functools import partial
-from operator import attrgetter, is_not
+from operator import is_
 from typing import Any, Callable, List, NamedTuple, Optional, Tuple
 
 import torch
@@ -21,7 +20,7 @@ import torch
 from ..patches import Patches, quietly
 from ..registry import REGISTRY
 from . import Event, Gate, dynamo, operators
-from .looks import Looks
+from .looks import Looks, held_by
 from .steps import Steps
 
 Receiver = Callable[["list[float]"], object]
@@ -29,9 +28,6 @@ Noted = Tuple[int, List[float], Optional[float]]  # a step, its losses and its g
 
 MOST_NOTED = 256
 _MOST_PASSES = 64  # that stay unread while no update comes
-_GRADIENT, _EXISTS = attrgetter("grad"), partial(is_not, None)
-_TRAITS = attrgetter("__class__", "layout", "requires_grad", "is_nested", "is_cpu", "is_cuda")
-_PLAIN = {(torch.Tensor, torch.strided, False, False, cpu, not cpu) for cpu in (True, False)}
 
 
 class Reading(NamedTuple):
@@ -59,6 +55,7 @@ class Readings:
         self._clipped_norm: Any = None
         self._sees_updates = True
         self._wanted_step = 0.0
+        self._plain_count: int | None = None  # of gradients that were `readable` as they stood
         self._is_due_after_pass = Gate()
         patches.on_undo(steps.ended.subscribe(self._ended))
         patches.on_undo(steps.before_backward.subscribe(self._passing))
@@ -103,11 +100,22 @@ class Readings:
 
     def gradients(self, optimizer: Any = None) -> list[Any]:
         """This process's part of an optimizer's gradients, or of all optimizers'."""
-        weights: list[Any] = []
-        for each in list(self._steps.optimizers) if optimizer is None else [optimizer]:
-            for group in each.param_groups:
-                weights += group["params"]
-        return gradients_of(weights)
+        optimizers = list(self._steps.optimizers) if optimizer is None else [optimizer]
+        return gradients_of(weight for each in optimizers for weight in held_by(each))
+
+    def _lone_gradients(self, optimizer: Any) -> list[Any]:
+        """As `gradients`, but they are vetted only when their number changes or a read fails."""
+        found = []
+        for group in optimizer.param_groups:
+            for weight in group["params"]:
+                if (gradient := weight.grad) is not None:
+                    found.append(gradient)
+        if len(found) == self._plain_count:
+            return found
+        gradients = self.gradients(optimizer)
+        if len(gradients) == len(found) and all(map(is_, gradients, found)):
+            self._plain_count = len(found)
+        return gradients
 
     def _clips(self, norm: Any, *_: Any, **__: Any) -> None:
         self._clipped_norm = norm.detach() if self._passes or self._losses else None
@@ -149,7 +157,7 @@ class Readings:
         if not is_alone:
             self.gathering.emit(optimizer)
         with quietly:  # a device-side assert may surface here, and the job's next call repeats it
-            gradients = self.gradients(optimizer)
+            gradients = self._lone_gradients(optimizer) if is_alone else self.gradients(optimizer)
             if gradients and _is_on_host():
                 norms += map(torch.Tensor.tolist, torch._foreach_norm(gradients))
             else:
@@ -163,23 +171,22 @@ class Readings:
         scale = scales[0] if scales else None
         norm = math.hypot(*norms) if norms else None
         is_finite = math.isfinite(norm or 0.0)
-        if clipped:
-            norm = clipped[0]
         # A fused optimizer unscales the gradients, and skips the update, itself.
-        elif (
-            scale and norm and (optimizer is None or vars(optimizer).get("grad_scale") is not None)
-        ):
+        if scale and norm and (optimizer is None or vars(optimizer).get("grad_scale") is not None):
             norm /= scale
+        norm = clipped[0] if clipped else norm
         losses = [loss / scale for loss in self._losses] if scale else self._losses[:]
         is_loss_finite = math.isfinite(math.hypot(*losses))
         self._passes, self._clipped_norm = 0, None
         if not is_early:
             self._losses.clear()
-        is_routine = is_alone and is_finite and is_loss_finite
+        is_routine = is_alone and bool(norms) and is_finite and is_loss_finite
         if is_routine and steps.number < self._wanted_step:
             self.unheard.append((steps.number, losses, norm))
             return
         self._wanted_step = math.inf if is_routine else 0
+        if not is_routine:
+            self._plain_count = None
         is_skipped |= not is_finite and hasattr(optimizer, "found_inf")
         values = losses, is_loss_finite, norm, is_finite, scale
         self.taken.emit(Reading(steps.number, optimizer, *values, is_skipped, is_early))
@@ -216,10 +223,7 @@ def _read_at_once(asked: list[tuple[list[Any], Receiver]]) -> None:
 
 
 def gradients_of(weights: Iterable[Any]) -> list[Any]:
-    gradients = list(filter(_EXISTS, map(_GRADIENT, weights)))
-    if _PLAIN.issuperset(map(_TRAITS, gradients)):  # much quicker than `readable` for each
-        return gradients
-    return list(filter(_EXISTS, map(readable, gradients)))
+    return [each for weight in weights if (each := readable(weight.grad)) is not None]
 
 
 def readable(tensor: Any) -> Any:

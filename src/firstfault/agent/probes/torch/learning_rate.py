@@ -63,10 +63,12 @@ class _Rates:
         # A loop with no backward pass only winds a schedule on.
         if rate is None or history is None or not self._steps.has_passed:
             return
-        self._probe.watched("learning-rate")
+        if not history.last_step:
+            self._probe.watched("learning-rate")
         history.last_step = self._steps.number
         if not is_negligible(rate, history.peak):
-            history.peak = max(history.peak, rate)
+            if rate > history.peak:
+                history.peak = rate
             history.before, history.at_zero = history.before + history.at_zero + 1, 0
             return
         history.at_zero += 1

@@ -1,6 +1,7 @@
 """Keeps what is needed to run a model's call again: its arguments, random state and precision.
 
 A record hangs on the graph of the call's output, so it is freed with it, or at the step's end.
+The call of a usual pass is spared that: its record is kept for the step, without the output.
 """
 
 from __future__ import annotations
@@ -11,22 +12,23 @@ from typing import Any
 import torch
 
 from ....frames import Instruction, users_instruction
+from ....hooks import Gate
+from ....hooks.modules import Modules, sequence_number
 from ....patches import quietly
 from .tensors import Held, is_tensor, tensors_in
 
 #: Activations are held up to this many bytes in all, and beyond it only while the job keeps them.
 MOST_BYTES = 16 * 2**20
+_MOST_KEPT_BYTES = 2**20  # of arguments, which outlive the graph if no step follows the call
 _MOST_CALLS = 32  # a loop over time steps may make thousands
 _OUR_FRAMES = 5  # at least, from `Call.__init__` out to the hook on modules
-
-sequence_number = torch._C._autograd._get_sequence_nr
 
 
 class Call:
     def __init__(self, module: Any, args: Any, kwargs: Any, room: int) -> None:
         self.module = weakref.ref(module)
         self.at: Instruction | None = users_instruction(skipped=_OUR_FRAMES)
-        self.size = 0
+        self.size, self.has_returned = 0, False
         self.inputs: list[Held] = []
         self.outputs: list[Held] = []
         self.edges: list[Any] = []  # the nodes that made its arguments
@@ -41,7 +43,7 @@ class Call:
 
     def finish(self, output: Any) -> bool:
         """Returns whether the output has a graph to hang on."""
-        self.end = sequence_number()
+        self.end, self.has_returned = sequence_number(), True
         for tensor in [output] if type(output) is torch.Tensor else tensors_in(output):
             node = tensor.grad_fn
             if node is not None:
@@ -86,15 +88,20 @@ class Call:
         return Held(tensor, True)
 
 
-class Calls:
-    """The calls of this step whose graphs are alive."""
+class Calls(Gate):
+    """The calls of this step whose graphs are alive. It is due where `finish` is needed."""
 
-    def __init__(self) -> None:
+    def __init__(self, modules: Modules) -> None:
+        self._modules = modules
         self._references: list[weakref.ref[Call]] = []
         self.unfinished: Call | None = None  # it stays if the call raises
+        self.usual_model: weakref.ref[Any] | None = None
+        self._kept: Call | None = None
         self._has_any = False
 
     def live(self) -> list[Call]:
+        if not self._is_due:
+            self._keep()
         calls = []
         for reference in self._references:
             if (call := reference()) is not None:
@@ -102,19 +109,25 @@ class Calls:
         return calls
 
     def begin(self, module: Any, args: Any, kwargs: Any) -> None:
+        if self.unfinished is not None and not self._is_due:
+            self._keep()
         if is_stock_loss(module):  # its few nodes say enough
             return
         self.unfinished, room = None, MOST_BYTES
         if not is_training():
             return
-        self._has_any = True
+        is_first, self._has_any = not self._has_any, True
         if self._references:
             live = self.live()
             self._references = list(map(weakref.ref, live))
             room -= sum(call.size for call in live)
         if len(self._references) < _MOST_CALLS:
             with quietly:
-                self.unfinished = Call(module, args, kwargs, room)
+                call = self.unfinished = Call(module, args, kwargs, room)
+                is_usual = is_first and call.module is self.usual_model and not kwargs
+                self.is_due = not (
+                    is_usual and call.size <= _MOST_KEPT_BYTES and _stand_alone(args)
+                )
 
     def finish(self, module: Any, _args: Any, _kwargs: Any, output: Any) -> None:
         call, self.unfinished = self.unfinished, None
@@ -122,6 +135,13 @@ class Calls:
             with quietly:
                 if call.finish(output):
                     self._references.append(weakref.ref(call))
+
+    def _keep(self) -> None:
+        call, end = self.unfinished, self._modules.nodes_at_return
+        if call is not None and end > call.first:
+            call.end, call.has_returned = end, True
+            self._kept, self.unfinished = call, None
+            self._references.append(weakref.ref(call))
 
     def release(self, calls: Any) -> None:
         for call in calls:
@@ -132,8 +152,17 @@ class Calls:
         """Returns whether it had any call."""
         for call in self.live():
             call.release()
-        had_any, self._has_any, self._references = self._has_any, False, []
+        had_any, self._has_any = self._has_any, False
+        self._references, self._kept = [], None
         return had_any
+
+
+def _stand_alone(args: Any) -> bool:
+    """Whether holding them keeps nothing else alive, such as a graph or a view's base."""
+    for each in args:
+        if type(each) is not torch.Tensor or each.requires_grad or each._base is not None:
+            return False
+    return True
 
 
 def is_stock_loss(module: Any) -> bool:

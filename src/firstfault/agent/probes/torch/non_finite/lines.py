@@ -12,7 +12,7 @@ from typing import Any, Tuple
 
 from ....frames import Instruction, is_users, locals_of, stack
 from ....hooks import Gate, dynamo
-from .calls import sequence_number
+from ....hooks.modules import sequence_number
 
 #: The places of a pass's model calls, and the names of its other nodes.
 Signature = Tuple[Tuple[object, ...], Tuple[str, ...]]

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from operator import attrgetter
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ....hooks import Gate
-from ....hooks.modules import Modules
+from ....hooks.modules import Modules, sequence_number
 from ....hooks.readings import Readings
 from ....hooks.steps import Steps
 from ....patches import quietly
 from ....probe import Probe
-from .calls import MOST_BYTES, Calls, is_stock_loss, is_training, sequence_number
+from .calls import MOST_BYTES, Call, Calls, is_stock_loss, is_training
 from .lines import Lines
 from .passes import Pass
+from .replay import is_replayable
 from .usual import Postponed, Usual
 
 _SIZE = attrgetter("size")
@@ -25,17 +27,18 @@ class Recorder:
         self._passes: list[Pass] = []
         self._usual: Usual | None = None
         self._postponed: Postponed | None = None
+        self._replayable: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
         self._last_node = 0  # autograd's count at the last backward pass
-        self._calls = calls = Calls()
         self._is_full = Gate()
         self._readings = readings = probe.hook(Readings)
         steps, modules = probe.hook(Steps), probe.hook(Modules)
+        self._calls = calls = Calls(modules)
         probe.patches.on_undo(self.lines.pause)
         probe.on(probe.cell_started, self._forget)
         probe.on(steps.optimizer_built, self._optimizer_built)
         probe.on(modules.before_root, self._pause_lines, when=self.lines)
         probe.on(modules.before_root, calls.begin)
-        probe.on(modules.after_root, calls.finish)
+        probe.on(modules.after_root, calls.finish, when=calls)
         probe.on(modules.after_root, self._resume_lines, when=self.lines)
         probe.on(steps.before_backward, self.lines.pause, when=self.lines)
         probe.on(steps.before_backward, self._before_backward)
@@ -66,7 +69,7 @@ class Recorder:
         self._passes, self._postponed = [], None
 
     def _forget(self) -> None:
-        self._passes, self._usual = self.passes, None
+        self._passes, self._usual, self._calls.usual_model = self.passes, None, None
         self.lines.forget()
 
     def _optimizer_built(self, *_: Any) -> None:
@@ -82,20 +85,33 @@ class Recorder:
             self.lines.resume()
 
     def _before_backward(self, losses: list[Any]) -> None:
-        self._calls.unfinished = None
         first, self._last_node = self._last_node, sequence_number()
         nodes, live = self._last_node - first, self._calls.live()
+        self._calls.unfinished = None
         with quietly:
             if self._usual and not (self._passes or self._postponed) and len(losses) == 1:
                 value = self._readings.latest_loss
                 self._postponed = self._usual.postpone(losses[0], value, nodes, live)
                 if self._postponed:
                     return
-            self.passes.append(Pass(losses, live, self.lines.end_pass))
-            self._is_full.is_due = is_full = sum(map(_SIZE, self._passes)) > 2 * MOST_BYTES
-            self._usual = None
-            if len(self._passes) == 1 and not (is_full or self.lines.passes_due):
-                self._usual = Usual.of(self._passes[0], losses, nodes)
+            self._add(losses, live, nodes)
+
+    def _add(self, losses: list[Any], live: list[Call], nodes: int) -> None:
+        passes, one = self.passes, Pass(losses, live, self.lines.end_pass)
+        passes.append(one)
+        self._is_full.is_due = is_full = sum(map(_SIZE, passes)) > 2 * MOST_BYTES
+        self._usual = self._calls.usual_model = None
+        if len(passes) == 1 and not (is_full or self.lines.passes_due):
+            self._usual = Usual.of(one, losses, nodes)
+        if self._usual and len(one.calls) == 1 and self._is_replayable(one.calls[0]):
+            self._calls.usual_model = one.calls[0].module
+
+    def _is_replayable(self, call: Call) -> bool:
+        """Asked once for each model, since it goes through all the layers."""
+        model = call.module()
+        if model not in self._replayable:
+            self._replayable[model] = is_replayable(call)
+        return self._replayable[model]
 
     def _step_ended(self, _: int) -> None:
         if not self._calls.end_step():

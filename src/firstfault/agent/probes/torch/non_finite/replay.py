@@ -51,6 +51,12 @@ def replay(call: Call, backward: bool = False) -> Outcome:
         return Outcome(untraced="unrepeatable")
 
 
+def is_replayable(call: Call) -> bool:
+    """As far as can be told without trying."""
+    is_intact = all(each.get() is not None for each in call.inputs)
+    return is_intact and _obstacle(model_of(call)) is None
+
+
 def _obstacle(model: Any) -> str | None:
     for module in torch.nn.Module.modules(model):
         packages = [kind.__module__ for kind in type(module).__mro__]
@@ -88,7 +94,7 @@ def _run(call: Call, model: Any, backward: bool, undo: ExitStack) -> Outcome:
             modes.enter_context(tracer)
             outputs = list(tensors_in(forward(*args, **kwargs)))
     except Exception:
-        if tracer.latest is None or call.outputs:
+        if tracer.latest is None or call.has_returned:
             raise
         return Outcome(_named(tracer.latest, model))  # it raised in the job too
     if backward:
