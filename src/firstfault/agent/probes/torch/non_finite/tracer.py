@@ -16,10 +16,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ....frames import Instruction, instruction_among, stack
-from ....hooks.modules import running_module
+from ....hooks.modules import running_module, sequence_number
 from ....hooks.readings import readable
 from ....patches import quietly
-from .calls import sequence_number
 from .faults import PASSING, SOFTMAXES, SQUASHING, Fault, Layer, Source, explain, is_half
 from .passes import name_of
 from .tensors import has_nan, is_non_finite, may_be_mask, tensors_in
