@@ -60,16 +60,17 @@ TORCH = {
     "too_few_outputs": Fault("sequences", {"tags=3": "tags=1"}, "self.head =", "out_features=3"),
     "unpadded": Fault("sequences", {", collate_fn=pad": ""}, "loader =", "pad_sequence"),
 }
+FULL = "gpu-out-of-memory"
 MEMORY = {
     "large_batch": Fault(
-        "full_gpu", {"size=24": "size=48"}, "loader =", "batch_size=24", cause="gpu-out-of-memory"
+        "full_gpu", {"size=24": "size=48"}, "loader =", "batch_size=24", cause=FULL
     ),
     "kept_graphs": Fault(
         "full_gpu",
         {"score.item()": "score"},
         "history.append",
         "loss.item()",
-        cause="gpu-out-of-memory",
+        cause=FULL,
     ),
     "evaluation_with_gradients": Fault(
         "full_gpu",
@@ -77,7 +78,7 @@ MEMORY = {
         "score =",
         "torch.no_grad()",
         {"score = model(": "score = torch.no_grad()(model)("},
-        cause="gpu-out-of-memory",
+        cause=FULL,
     ),
     "optimizer_state": Fault(
         "full_gpu",
@@ -85,7 +86,44 @@ MEMORY = {
         "optimizer =",
         "Adafactor",
         {"optim.Adam": "optim.Adafactor"},
-        cause="gpu-out-of-memory",
+        cause=FULL,
+    ),
+}
+OTHERS_MEMORY = {
+    "kept_arrays": Fault(
+        "full_gpu_jax",
+        {"np.array(predict(params, x))": "predict(params, x)"},
+        "outputs.append",
+        "jax.device_get(",
+        {"append(predict(params, x))": "append(jax.device_get(predict(params, x)).copy())"},
+        cause=FULL,
+    ),
+    "optax_state": Fault(
+        "full_gpu_jax",
+        {"20, 128": "20, 384", "16, 1024": "16, 8"},
+        "optimizer =",
+        "optax.adafactor",
+        {"optax.adam": "optax.adafactor"},
+        cause=FULL,
+    ),
+    "keras_batch": Fault(
+        "full_gpu_keras", {"size=32": "size=64"}, "model.fit", "batch_size=32", cause=FULL
+    ),
+    "keras_optimizer_state": Fault(
+        "full_gpu_keras",
+        {"128, 64": "600, 1"},
+        "optimizer =",
+        "keras.optimizers.Adafactor",
+        {"optimizers.Adam": "optimizers.Adafactor"},
+        cause=FULL,
+    ),
+    "kept_models": Fault(
+        "full_gpu_keras",
+        {"128, 64": "256, 1", "range(1)": "range(4)", "model.get_weights()": "model"},
+        "models.append",
+        "get_weights()",
+        {"append(model)": "append(model.get_weights())"},
+        cause=FULL,
     ),
 }
 PHOTOS = {

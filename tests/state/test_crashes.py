@@ -167,6 +167,35 @@ def test_memory_is_counted_once_by_what_holds_it(crash, device):
     assert done.stdout == "ran\n"
 
 
+@pytest.mark.parametrize(
+    ("requested", "words"), [(2**24, "Halve the batch size"), (2**10, "optax.adafactor")]
+)
+def test_jaxs_state_is_blamed_only_beside_a_small_request(keras_forks, tmp_path, requested, words):
+    source = f"""
+        import dataclasses, jax, optax
+
+        @dataclasses.dataclass
+        class State:
+            params: list
+            rest: object
+            def __getattr__(self, name): print("getattr")
+
+        matrices = []
+        for _ in range(4):
+            matrices.append(jax.numpy.ones((256, 256)))
+        state = State(matrices, optax.adam(1e-3).init(matrices))
+        for _ in range(2):
+            message = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate {requested} bytes."
+            raise jax.errors.JaxRuntimeError(message)
+    """
+    done = keras_forks.run(dedent(source), tmp_path / "job")
+    cause = done.diagnosis.causes[0]
+    held = cause.values["held"]
+    assert (held["weights"], held["optimizer_state"], held["kept"]) == (2**20, 2**21 + 4, 0)
+    assert words in cause.fix[0]
+    assert done.stdout == ""
+
+
 def test_building_and_copying_modules_works_as_without_the_agent(torch_forks, tmp_path):
     done = torch_forks.run(
         IMPORTS

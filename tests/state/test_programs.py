@@ -68,6 +68,6 @@ def test_trainers(trainer_forks, fault, tmp_path):
     check(trainer_forks, fault, tmp_path)
 
 
-@cases(faults.KERAS, faults.JAX, faults.LATER_OTHERS)
+@cases(faults.KERAS, faults.JAX, faults.OTHERS_MEMORY, faults.LATER_OTHERS)
 def test_keras_and_jax(keras_forks, fault, tmp_path):
     check(keras_forks, fault, tmp_path)

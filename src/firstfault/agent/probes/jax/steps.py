@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 import re
-import sys
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -16,9 +15,8 @@ import jax
 import numpy as np
 
 from ... import protocol
-from ...frames import SourceLine, users_line
 from ...hooks.jits import Function, Jits
-from ...imports import after_import
+from ...hooks.optax_optimizers import OptaxOptimizers
 from ...patches import quietly
 from ...probe import Observation, Probe
 from ...state.losses import BadInput, Trend, bad_input
@@ -63,25 +61,17 @@ def attach(probe: Probe) -> None:
     probe.on(jits.compiled, watch.compiled)
     probe.on(jits.called, watch.called)
     probe.on(probe.cell_started, watch.restart)
-    probe.patches.on_undo(after_import("optax", watch.follow_optimizers))
 
 
 class _Watch:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._steps: WeakKeyDictionary[Function, _Step] = WeakKeyDictionary()
-        self._optimizer: tuple[SourceLine | None, float | None] = (None, None)
+        self._optimizer = probe.hook(OptaxOptimizers)
 
     def restart(self) -> None:
         for step in self._steps.values():
             step.restart()
-
-    def follow_optimizers(self, _: str) -> None:
-        def built(learning_rate: Any = None, **_: Any) -> None:
-            self._optimizer = users_line(), learning_rate if type(learning_rate) is float else None
-
-        transform = sys.modules["optax._src.transform"]
-        self._probe.patches.observe(transform, "scale_by_learning_rate", before=built)
 
     def compiled(self, function: Function, jaxpr: Any, args: Any, kwargs: Any) -> None:
         step = self._steps.setdefault(function, _Step())
@@ -158,12 +148,12 @@ class _Watch:
             return found.observation(
                 function.line, found.batch, ["jax", "jitted"], function=function.name
             )
-        lines = {"step": function.line, "optimizer": self._optimizer[0]}
+        lines = {"step": function.line, "optimizer": self._optimizer.line}
         facts = (
             ["jax", "jitted"] if jax.default_backend() == "cpu" else ["jax", "jitted", "by-step"]
         )
         facts += [] if step.has_loss else ["no-loss"]
-        return step.trend.observation(loss, call.number, lines, self._optimizer[1], facts)
+        return step.trend.observation(loss, call.number, lines, self._optimizer.rate, facts)
 
 
 def _number(array: Any) -> float:

@@ -12,14 +12,11 @@ import torch
 from ....frames import SourceLine
 from ....probe import Observation
 from ....state.calls import users_line_in
+from ....state.memory import BATCH_SHARE, KEPT_SHARE, LEAST_KEPT
 from ....state.objects import is_tensor, tensor_field
 from ....state.storage import Tally
 from ....state.variables import MAPPINGS, SEQUENCES, Variable, items_of, users_variables
 from .crash import Crash
-
-_KEPT_SHARE = 0.25  # from which a variable that keeps growing is at fault, whatever else is large
-_BATCH_SHARE = 0.3  # from which a smaller batch frees enough to be worth it
-_LEAST_KEPT = 3  # tensors without a graph; fewer may be a batch
 
 
 class Kept(NamedTuple):
@@ -66,10 +63,10 @@ def _remedy(
     crash: Crash, sizes: dict[str, int], kept: list[Kept], weights: list[Any], in_graphs: int
 ) -> tuple[SourceLine | None, list[str], dict[str, Any]]:
     total, loader = sum(sizes.values()), crash.loader
-    if kept and kept[0].size >= _KEPT_SHARE * total:
+    if kept and kept[0].size >= KEPT_SHARE * total:
         graph = ["with-graph"] if kept[0].in_graphs > kept[0].size / 2 else []
         return kept[0].line, ["kept", *graph], {"variable": kept[0].name, "size": kept[0].size}
-    if sizes["activations"] >= _BATCH_SHARE * total:
+    if sizes["activations"] >= BATCH_SHARE * total:
         root = crash.module_frames[-1].owner if crash.module_frames else None
         if root is not None and not vars(root)["training"] and in_graphs > sizes["activations"] / 2:
             outside = crash.frames[crash.frames.index(crash.module_frames[-1]) + 1 :]
@@ -124,7 +121,7 @@ def _may_have_grown(variable: Variable, tensors: list[Any], crash: Crash) -> boo
     inside = (each.frame for each in crash.frames[:outermost])
     if any(variable.value is value for frame in inside for value in frame.f_locals.values()):
         return False
-    return len(tensors) >= _LEAST_KEPT or any(tensor_field(t, "grad_fn") for t in tensors)
+    return len(tensors) >= LEAST_KEPT or any(tensor_field(t, "grad_fn") for t in tensors)
 
 
 def _is_differentiated(name: str, path: str) -> bool:
