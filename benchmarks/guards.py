@@ -1,9 +1,10 @@
 """What the agent costs a PyTorch job, against the bare job. Exits with 1 if it is over budget.
 
-Usage: python benchmarks/guards.py [--device cuda] [--blocking] [--rounds N]
+Usage: python benchmarks/guards.py [--device cuda] [--blocking] [--ddp] [--rounds N]
 """
 
 import argparse
+import contextlib
 import ctypes
 import gc
 import itertools
@@ -76,6 +77,15 @@ def large_transformer():
     return Transformer(width=256, layers=4), TensorDataset(ids, ids.roll(1, 1))
 
 
+def with_a_second_rank(build):
+    """The other rank trains without end, so it follows this one's turns and dies with it."""
+    folder = os.environ[protocol.DIR_VARIABLE]
+    store, rank = f"file://{folder}/store-{os.getpid()}", int(os.fork() == 0)
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+    model, dataset = build()
+    return nn.parallel.DistributedDataParallel(model), dataset
+
+
 def guard(blocking):
     events = []
     agent.install(events.append, blocking=blocking)
@@ -107,6 +117,10 @@ def train_on_request(pipe, build, prepare, device):
 
     batches = batches_of(BATCH_SIZE)
     train(batches_of(1), WARM_UP_STEPS)
+    if torch.distributed.is_initialized() and torch.distributed.get_rank():
+        with contextlib.suppress(RuntimeError):
+            train(batches, None)
+        os._exit(0)
     # On a CPU, time spent on other processes is not the step's. On a GPU, waiting is the cost.
     clock = time.process_time if device == "cpu" else time.perf_counter
     while steps := pipe.recv():
@@ -190,6 +204,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--blocking", action="store_true", help="add the checks of --blocking")
+    parser.add_argument("--ddp", action="store_true", help="train on two ranks, over Gloo")
     parser.add_argument("--rounds", type=int, default=12, help="pairs of processes for each model")
     options = parser.parse_args()
     if options.rounds < 2:
@@ -205,18 +220,22 @@ def main():
     torch.manual_seed(0)
     torch.optim.SGD([torch.zeros(1)])  # its first use imports the compiler, which takes seconds
     within_budget, device = True, options.device
-    for build, steps, budget in (
+    record = tempfile.TemporaryDirectory()
+    if options.ddp:  # the ranks compare their replicas through files there
+        os.environ.update({protocol.DIR_VARIABLE: record.name, "GLOO_SOCKET_IFNAME": "lo"})
+    for model, steps, budget in (
         (cnn, 4, 1.05),
         (transformer, 4, 1.05),
         (large_transformer, 1, 1.01),
     ):
+        build = partial(with_a_second_rank, model) if options.ddp else model
         guarded = partial(guard, options.blocking)
         rounds = [compare(build, guarded, steps, device) for _ in range(options.rounds)]
         low, middle, high = statistics.quantiles(ratio for ratio, _ in rounds)
         bare = statistics.median(seconds for _, seconds in rounds)
         anomaly, _ = compare(build, partial(set_detect_anomaly, True), steps, device)
         print(
-            f"{build.__name__}: {middle:.3f} times a bare step of {bare * 1000:.1f} ms"
+            f"{model.__name__}: {middle:.3f} times a bare step of {bare * 1000:.1f} ms"
             f" (quartiles {low:.3f} and {high:.3f}); detect_anomaly {anomaly:.2f}"
         )
         within_budget &= middle <= budget or options.blocking

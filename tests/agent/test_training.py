@@ -1,12 +1,14 @@
 """The probes for training that is silently wrong: each fault, its fix, and healthy look-alikes."""
 
+import json
 import re
 from functools import cache
 from pathlib import Path
 
 import pytest
 
-from tests.agent.harness import only_finding, play
+from tests.agent.harness import JOBS as JOB_FOLDER
+from tests.agent.harness import only_finding, play, run, source_line
 from tests.agent.libraries import needs
 
 pytestmark = pytest.mark.slow
@@ -67,6 +69,13 @@ def test_each_fault_is_found_at_its_line(job):
         assert finding["fix"], name
 
 
+def test_a_late_fault_is_reported_within_20_steps_wherever_it_starts():
+    job = run(JOB_FOLDER / "training_late.py", bare=True, OMP_NUM_THREADS="1")
+    assert job.status == 0, job.stderr
+    for fault, delays in json.loads(job.stdout).items():
+        assert set(delays) <= set(range(1, 21)), fault
+
+
 @each_job
 def test_its_fix_silences_it(job):
     assert [name for name, each in outcomes(job, "fixed").items() if each["findings"]] == []
@@ -105,6 +114,12 @@ def test_a_healthy_program_gives_the_same_bits_without_the_probes(job):
 )
 def test_a_finding_names_what_it_saw(job, name, values):
     assert faults(job)[name]["values"].items() >= values.items()
+
+
+@pytest.mark.parametrize("name", ["python_number", "static_by_a_decorator"])
+def test_the_fix_names_the_line_that_makes_the_argument_static(name):
+    path, line = re.search(r"set at (.+):(\d+)\)", faults("jax")[name]["fix"][0]).groups()
+    assert "=() if fixed else" in source_line({"path": path, "line": int(line)})
 
 
 @pytest.mark.parametrize("name", ["prefix_too_many", "prefix_missing"])

@@ -283,6 +283,15 @@ def add_jax_steps():
     import jax
 
     @faulty.add
+    def static_by_a_decorator(fixed):
+        @partial(jax.jit, static_argnames=() if fixed else "rate")
+        def scaled(x, rate):
+            return x * rate
+
+        for n in range(14):
+            scaled(X, 0.1 * n)  # repeated-compilation
+
+    @faulty.add
     def settings_with_a_rate(fixed):
         step = jax.jit(lambda x, settings: x * settings.rate, static_argnums=1)
         for n in range(14):

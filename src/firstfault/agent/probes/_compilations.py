@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from typing import NamedTuple, Protocol
+from typing import Callable, NamedTuple, Protocol
 
 from .. import protocol
 from ..frames import SourceLine, users_line
@@ -42,7 +42,11 @@ class Compilations:
         probe.on(probe.cell_started, self._by_call.clear)
 
     def add(
-        self, function: Compiled, arguments: dict[str, Argument], line: SourceLine | None = None
+        self,
+        function: Compiled,
+        arguments: dict[str, Argument],
+        line: SourceLine | None = None,
+        places: Callable[[], dict[str, SourceLine | None]] = dict,
     ) -> None:
         if self._probe.is_rehearsal:  # its loops jump
             return
@@ -69,7 +73,7 @@ class Compilations:
         if calls <= _CALLS_EACH * _TOO_MANY:
             facts = [*self._facts, fact]
             found = Observation("repeated-compilation", line, values, details, facts, "likely")
-            self._probe.report(found, protocol.LASTING)
+            self._probe.report(found._replace(places=places()), protocol.LASTING)
 
 
 def _most_changed(signatures: list[dict[str, Argument]]) -> tuple[str, list[Argument]]:

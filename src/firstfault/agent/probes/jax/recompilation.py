@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import re
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
-from ...frames import stack
+from ...frames import SourceLine, stack
 from ...hooks.jits import Function, Jits
 from ...patches import quietly
 from ...probe import Probe
 from ...state.objects import attributes
 from .._compilations import Argument, Compilations, plain_value
+from .._loops import users_lines
+from .._source import tree_of
 
 
 def attach(probe: Probe) -> None:
@@ -28,7 +33,7 @@ def attach(probe: Probe) -> None:
             part for name, value in given if name not in dynamic for part in _parts(name, value)
         )
         static = {name: plain_value(value) for name, value in fixed}
-        compilations.add(function, {**shapes, **static})
+        compilations.add(function, {**shapes, **static}, places=lambda: {"static_at": _static_at()})
 
     probe.on(probe.hook(Jits).compiled, compiled)
 
@@ -46,6 +51,36 @@ def _parts(name: str, value: Any) -> list[tuple[str, Any]]:
 
 def _by_name(args: Any, kwargs: Any) -> dict[str, Any]:
     with quietly:
-        frame = next(each for each in stack() if each.f_code.co_name == "cache_miss")
-        return dict(inspect.signature(frame.f_locals["fun"]).bind(*args, **kwargs).arguments)
+        return dict(inspect.signature(_being_compiled()).bind(*args, **kwargs).arguments)
     return {}
+
+
+def _static_at() -> SourceLine | None:
+    """The one line that makes arguments static, in the function's file or a running one."""
+    found: set[SourceLine] = set()
+    with quietly:  # a callable with no code of its own
+        code = inspect.unwrap(_being_compiled()).__code__
+        for path in {code.co_filename, *(line.path for line in users_lines())}:
+            for call in _calls_that_wrap(code, path):
+                static = (
+                    each for each in call.keywords if (each.arg or "").startswith("static_arg")
+                )
+                found.update(SourceLine(path, each.value.lineno) for each in static)
+    return found.pop() if len(found) == 1 else None
+
+
+def _calls_that_wrap(code: CodeType, path: str) -> Iterator[ast.Call]:
+    def is_it(node: Any) -> bool:
+        if isinstance(node, ast.Lambda):
+            return (path, node.lineno) == (code.co_filename, code.co_firstlineno)
+        return code.co_name in (getattr(node, "id", None), getattr(node, "attr", None))
+
+    for node in ast.walk(tree_of(path)):
+        if isinstance(node, ast.Call) and any(map(is_it, node.args)):
+            yield node
+        elif isinstance(node, ast.FunctionDef) and node.name == code.co_name:
+            yield from (each for each in node.decorator_list if isinstance(each, ast.Call))
+
+
+def _being_compiled() -> Any:
+    return next(each for each in stack() if each.f_code.co_name == "cache_miss").f_locals["fun"]
