@@ -11,7 +11,7 @@ import os
 import re
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -45,35 +45,35 @@ class _Replicas:
     def __init__(self, probe: Probe, folder: str) -> None:
         self._probe, self._folder = probe, folder
         self._steps, self._readings = probe.hook(Steps), probe.hook(Readings)
-        self._replicas: WeakKeyDictionary[Any, Replica] = WeakKeyDictionary()
+        self._replicas: dict[Any, Replica] = {}  # by weak reference: a WeakKeyDictionary is slow
         self._built = 0
 
     def wrapped(self, _: None, model: Any, /, *args: Any, **kwargs: Any) -> None:
         self._built += 1
         if self._built == 1:
             self._probe.on(self._steps.before_backward, self._sample)
-            self._probe.on(self._steps.ended, self._step_ended)
-        self._replicas[model] = Replica(model, self._folder, self._built)
+        self._replicas[ref(model, self._replicas.pop)] = Replica(model, self._folder, self._built)
 
     def ran(self, model: Any, /, *args: Any, **kwargs: Any) -> None:
         if torch.is_grad_enabled():
-            replica = self._replicas[model]
+            replica = self._replicas[ref(model)]
             replica.last_run = replica.steps
             if model.require_backward_grad_sync:
                 replica.last_synced = replica.steps
 
     def loaded(self, _: Any, module: Any, /, *args: Any, **kwargs: Any) -> None:
-        for model, replica in self._replicas.items():
-            if any(module is each for each in model.modules()) and (line := users_line()):
+        for model, replica in list(self._replicas.items()):
+            if any(module is each for each in model().modules()) and (line := users_line()):
                 replica.notes["loads"][:-3] = []
                 replica.notes["loads"].append([replica.steps + 1, *line])
 
     def _sample(self, _: object) -> None:
         """Before a step's first backward pass, when a sharded optimizer has shared its update."""
-        for model, replica in list(self._replicas.items()):
-            if replica.is_sampled or replica.is_settled:
+        for reference, replica in list(self._replicas.items()):
+            model = reference()
+            if replica.counted_at == self._steps.number or replica.is_settled or model is None:
                 continue
-            replica.is_sampled, replica.steps = True, replica.steps + 1
+            replica.counted_at, replica.steps = self._steps.number, replica.steps + 1
             step = replica.steps
             if replica.differs or step % GAP == LAG:
                 self._compare(model, replica)
@@ -81,10 +81,6 @@ class _Replicas:
             if replica.differs or is_local or step % GAP == 0 or step <= FIRST_STEPS:
                 rates = [rate_of(each) for each in self._steps.optimizers]
                 _ask_sums(self._readings, model, partial(replica.sample, step, rates=rates))
-
-    def _step_ended(self, _: int) -> None:
-        for replica in self._replicas.values():
-            replica.is_sampled = False
 
     def _compare(self, model: Any, replica: Replica) -> None:
         since = None
@@ -150,6 +146,7 @@ def _ask_sums(readings: Readings, model: Any, receive: Receiver) -> None:
     weights = [w for name, w in named if w.requires_grad and name not in ignored]
     spread = weights[:: max(len(weights) // _WEIGHTS, 1)] + weights[-1:]
     plain = [each for each in map(readable, spread) if each is not None and not each.is_complex()]
-    sums = [each.flatten()[:_ELEMENTS].double().abs().sum().to(plain[0].device) for each in plain]
+    heads = (each.flatten()[:_ELEMENTS].to(plain[0].device, torch.float64) for each in plain)
+    sums = torch._foreach_norm(list(heads), 1) if plain else []
     if sums:
         readings.ask(torch.stack(sums), receive)

@@ -36,7 +36,8 @@ class Replica:
         self.peers_notes = self.notes
         self.bypassed_at: SourceLine | None = None
         self.steps = self.last_run = self.last_synced = 0
-        self.is_sampled = self.differs = self.is_settled = False
+        self.counted_at = 0  # the job's number for the latest of those steps
+        self.differs = self.is_settled = False
         self._peers_path: str | None = None
         self._save()
         # The ranks leave the constructor together, so any older file is an earlier run's.
@@ -54,7 +55,7 @@ class Replica:
     def differs_since(self) -> int | None:
         """Raises where the peer's sums are out of reach."""
         self._peers_path = self._peers_path or self._find_peer()
-        with open(self._peers_path) as file:
+        with open(self._peers_path, "rb", buffering=0) as file:
             theirs, self.peers_notes = json.load(file)
         shared = [int(step) for step in self.sums if step in theirs]
         agreed = max((n for n in shared if _agree(self.sums[str(n)], theirs[str(n)])), default=0)
@@ -85,8 +86,8 @@ class Replica:
 
     def _save(self) -> None:
         path = self._path(self._folder, self.rank)
-        with open(path + ".new", "w") as file:
-            json.dump([self.sums, self.notes], file)
+        with open(path + ".new", "wb", buffering=0) as file:
+            file.write(json.dumps([self.sums, self.notes]).encode())
         os.replace(path + ".new", path)
 
 
