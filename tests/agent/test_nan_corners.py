@@ -28,6 +28,7 @@ FAULTS = {
     "late_root_in_place_of_a_stock_loss": ("nan-from-operation", {"sample": 29}, "sqrt"),
     "late_in_a_model_that_changes_its_input": ("nan-not-traced", {"sample": 417}, "repeated"),
     "late_and_raised_by_the_model": ("nan-from-operation", {"step": 105, "sample": 417}, "log()"),
+    "late_and_by_chance": ("nan-from-operation", {"operation": "div"}, "divisor in Net"),
     "late_blow_up": ("nan-from-updates", {"step": 175}, "by step 174"),
     "late_sparse_gradient": ("nan-from-operation", {"step": 105}, "sqrt()"),
     "state_after_a_trace": ("nan-from-operation", {"step": 3, "sample": 9}, "log()"),

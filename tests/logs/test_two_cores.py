@@ -89,7 +89,10 @@ def test_a_log_that_is_emptied_while_it_is_read_keeps_what_was_found(tmp_path):
         if done > 10 * len(STEPS):
             path.write_text("")
 
-    assert TRACEBACK[-1] in texts(read(path, progress=rotate).lines)
+    log = read(path, progress=rotate)
+    assert TRACEBACK[-1] in texts(log.lines)
+    (warning,) = log.warnings
+    assert "cut short meanwhile" in warning
 
 
 @QUICK

@@ -367,6 +367,12 @@ def late_and_raised_by_the_model(*_):
 
 
 @scenario
+def late_and_by_chance(X, Y):
+    """Only the same random numbers make it again."""
+    train(Net(lambda x: x / (torch.rand_like(x) > 0.004)), X.repeat(8, 1), Y.repeat(8, 1))
+
+
+@scenario
 def late_blow_up(X, Y):
     model = Net()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)

@@ -96,10 +96,13 @@ class Stream:
 
     def _read_at(self, start: int, length: int) -> bytes:
         try:
-            return _narrow_appended(os.pread(self._file.fileno(), length, start))
+            block = os.pread(self._file.fileno(), length, start)
         except OSError as error:
             self._warn_of(error, start)
             return b""
+        if len(block) < length:
+            self._warn_of(OSError("it was cut short meanwhile"), start + len(block))
+        return _narrow_appended(block)
 
     def _read(self) -> Iterator[bytes]:
         try:

@@ -25,7 +25,8 @@ _OUR_FRAMES = 5  # at least, from `Call.__init__` out to the hook on modules
 
 
 class Call:
-    def __init__(self, module: Any, args: Any, kwargs: Any, room: int) -> None:
+    def __init__(self, module: Any, args: Any, kwargs: Any, room: int, state: Any) -> None:
+        """`state` stands in for the CPU's random state, where the model draws no numbers."""
         self.module = weakref.ref(module)
         self.at: Instruction | None = users_instruction(skipped=_OUR_FRAMES)
         self.size, self.has_returned = 0, False
@@ -34,7 +35,8 @@ class Call:
         self.edges: list[Any] = []  # the nodes that made its arguments
         self._room = room
         self.arguments: Any = tuple(map(self._hold, args)), self._hold(kwargs) if kwargs else {}
-        self.random_states: dict[int | None, Any] = {None: torch.default_generator.get_state()}
+        state = torch.default_generator.get_state() if state is None else state
+        self.random_states: dict[int | None, Any] = {None: state}
         if torch.cuda._initialized and not torch.cuda.is_current_stream_capturing():
             device = torch.cuda.current_device()
             self.random_states[device] = random_state(device)
@@ -95,14 +97,22 @@ class Calls(Gate):
         self._modules = modules
         self._references: list[weakref.ref[Call]] = []
         self.unfinished: Call | None = None  # it stays if the call raises
-        self.usual_model: weakref.ref[Any] | None = None
-        self._kept: Call | None = None
+        self._usual_model: weakref.ref[Any] | None = None
+        self._unused_state: Any = None  # a random state, if that model draws no numbers
+        self._kept: Call | None = None  # of that model
         self._has_any = False
+
+    def expect(self, call: Call | None) -> None:
+        """Takes each step's first call of this model to be like this one, which has just run."""
+        self._usual_model = self._unused_state = None
+        if call is not None:
+            self._usual_model, before = call.module, call.random_states[None]
+            self._unused_state = before if before.equal(random_state(None)) else None
 
     def live(self) -> list[Call]:
         if not self._is_due:
             self._keep()
-        calls = []
+        calls = [] if self._kept is None else [self._kept]
         for reference in self._references:
             if (call := reference()) is not None:
                 calls.append(call)
@@ -116,18 +126,18 @@ class Calls(Gate):
         self.unfinished, room = None, MOST_BYTES
         if not is_training():
             return
-        is_first, self._has_any = not self._has_any, True
+        is_usual = not (self._has_any or kwargs) and weakref.ref(module) is self._usual_model
+        self._has_any = True
         if self._references:
-            live = self.live()
-            self._references = list(map(weakref.ref, live))
-            room -= sum(call.size for call in live)
+            self._references = [each for each in self._references if each() is not None]
+            room -= sum(call.size for call in self.live())
         if len(self._references) < _MOST_CALLS:
             with quietly:
-                call = self.unfinished = Call(module, args, kwargs, room)
-                is_usual = is_first and call.module is self.usual_model and not kwargs
-                self.is_due = not (
-                    is_usual and call.size <= _MOST_KEPT_BYTES and _stand_alone(args)
-                )
+                state = self._unused_state if is_usual else None
+                call = self.unfinished = Call(module, args, kwargs, room, state)
+                is_kept = is_usual and call.size <= _MOST_KEPT_BYTES and _stand_alone(args)
+                if is_kept is self._is_due:
+                    self.is_due = not is_kept
 
     def finish(self, module: Any, _args: Any, _kwargs: Any, output: Any) -> None:
         call, self.unfinished = self.unfinished, None
@@ -141,19 +151,19 @@ class Calls(Gate):
         if call is not None and end > call.first:
             call.end, call.has_returned = end, True
             self._kept, self.unfinished = call, None
-            self._references.append(weakref.ref(call))
 
     def release(self, calls: Any) -> None:
         for call in calls:
             call.release()
+            if call is self._kept:
+                self._kept = None
         self._references = [each for each in self._references if getattr(each(), "arguments", None)]
 
     def end_step(self) -> bool:
         """Returns whether it had any call."""
-        for call in self.live():
-            call.release()
-        had_any, self._has_any = self._has_any, False
-        self._references, self._kept = [], None
+        had_any, self._has_any, self._kept = self._has_any, False, None
+        if self._references:
+            self.release(self.live())
         return had_any
 
 

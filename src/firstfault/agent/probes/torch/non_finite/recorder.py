@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from operator import attrgetter
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from ....hooks import Gate
 from ....hooks.modules import Modules, sequence_number
@@ -27,7 +26,7 @@ class Recorder:
         self._passes: list[Pass] = []
         self._usual: Usual | None = None
         self._postponed: Postponed | None = None
-        self._replayable: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+        self._has_repeated = False  # the usual pass
         self._last_node = 0  # autograd's count at the last backward pass
         self._is_full = Gate()
         self._readings = readings = probe.hook(Readings)
@@ -69,7 +68,8 @@ class Recorder:
         self._passes, self._postponed = [], None
 
     def _forget(self) -> None:
-        self._passes, self._usual, self._calls.usual_model = self.passes, None, None
+        self._passes = self.passes
+        self._forget_usual()
         self.lines.forget()
 
     def _optimizer_built(self, *_: Any) -> None:
@@ -93,6 +93,10 @@ class Recorder:
                 value = self._readings.latest_loss
                 self._postponed = self._usual.postpone(losses[0], value, nodes, live)
                 if self._postponed:
+                    if not self._has_repeated:
+                        self._has_repeated = True
+                        is_fit = len(live) == 1 and is_replayable(live[0])
+                        self._calls.expect(live[0] if is_fit else None)
                     return
             self._add(losses, live, nodes)
 
@@ -100,18 +104,13 @@ class Recorder:
         passes, one = self.passes, Pass(losses, live, self.lines.end_pass)
         passes.append(one)
         self._is_full.is_due = is_full = sum(map(_SIZE, passes)) > 2 * MOST_BYTES
-        self._usual = self._calls.usual_model = None
+        self._forget_usual()
         if len(passes) == 1 and not (is_full or self.lines.passes_due):
             self._usual = Usual.of(one, losses, nodes)
-        if self._usual and len(one.calls) == 1 and self._is_replayable(one.calls[0]):
-            self._calls.usual_model = one.calls[0].module
 
-    def _is_replayable(self, call: Call) -> bool:
-        """Asked once for each model, since it goes through all the layers."""
-        model = call.module()
-        if model not in self._replayable:
-            self._replayable[model] = is_replayable(call)
-        return self._replayable[model]
+    def _forget_usual(self) -> None:
+        self._usual, self._has_repeated = None, False
+        self._calls.expect(None)
 
     def _step_ended(self, _: int) -> None:
         if not self._calls.end_step():
