@@ -22,7 +22,7 @@ sequence_number = torch._C._autograd._get_sequence_nr
 
 
 class _Thread(threading.local):
-    within: str | None = None  # a module's call; and whether the calls that it makes have listeners
+    within: str | None = None  # in a module's call: whether listeners hear the calls that it makes
 
 
 # Globals, since torch.compile may wrap every variable of `call`'s closure, and cannot wrap these.

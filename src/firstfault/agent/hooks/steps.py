@@ -38,9 +38,7 @@ class Steps:
         self.ended = Event()  # (number)
         self.has_passed = False  # this step has had a backward pass
         self.updated: WeakSet[Any] = WeakSet()  # the optimizers that have made an update
-        self.is_alone = (
-            False  # the latest optimizer is the only one that updated in the step before
-        )
+        self.is_alone = False  # no other optimizer than the latest updated in the step before
         self.has_optimizer = False  # as of the latest backward pass
         self._begun_updating: set[ref[Any]] = set()  # a WeakSet is slow for every step
         self.scaler: Any = None  # the GradScaler that scaled a loss of this step

@@ -102,13 +102,9 @@ class Holders:
         if gpu.devices <= 1 and total >= least:  # the sizes do not show what filled one of several
             line, facts, more = self._remedy(total + gpu.request, optimizer_line, batch)
             details.update(more)
-        rule, line = (
-            "memory-holder" if facts else "memory-held",
-            line or users_line_in(self._frames),
-        )
-        return Observation(
-            rule, line, {"held": sizes}, details, [f"held-by-{framework}", *facts], "likely"
-        )
+        rule = "memory-holder" if facts else "memory-held"
+        line, facts = line or users_line_in(self._frames), [f"held-by-{framework}", *facts]
+        return Observation(rule, line, {"held": sizes}, details, facts, "likely")
 
     def _remedy(
         self,

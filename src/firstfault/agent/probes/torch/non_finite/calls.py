@@ -136,8 +136,7 @@ class Calls(Gate):
                 state = self._unused_state if is_usual else None
                 call = self.unfinished = Call(module, args, kwargs, room, state)
                 is_kept = is_usual and call.size <= _MOST_KEPT_BYTES and _stand_alone(args)
-                if is_kept is self._is_due:
-                    self.is_due = not is_kept
+                self.is_due = not is_kept
 
     def finish(self, module: Any, _args: Any, _kwargs: Any, output: Any) -> None:
         call, self.unfinished = self.unfinished, None
@@ -147,6 +146,7 @@ class Calls(Gate):
                     self._references.append(weakref.ref(call))
 
     def _keep(self) -> None:
+        """In place of `finish`, unless the call has raised."""
         call, end = self.unfinished, self._modules.nodes_at_return
         if call is not None and end > call.first:
             call.end, call.has_returned = end, True

@@ -1,4 +1,4 @@
-"""Keeps, in every step, what a trace would need. It reads no values."""
+"""Keeps, in every step, what a trace would need. It waits for no value."""
 
 from __future__ import annotations
 
