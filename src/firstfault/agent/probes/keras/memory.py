@@ -13,6 +13,7 @@ from ...hooks.fits import Fit, Fits
 from ...patches import quietly
 from ...probe import Observation, Probe
 from ...state.calls import failing_frames
+from ...state.objects import describe
 from .._device_memory import Gpu, Holders, array_bytes, failed_request, jaxs_gpu
 from ._data import is_array
 
@@ -70,8 +71,8 @@ def _examine(error: BaseException, gpu: Gpu, failed: _Failed | None) -> Observat
 
 
 def _bytes_of(tensors: Any, first_axis: int = 0) -> int:
-    dtypes = (str(getattr(each.dtype, "name", each.dtype)) for each in tensors)
-    return sum(array_bytes(t.shape[first_axis:], dtype) for t, dtype in zip(tensors, dtypes))
+    arrays = filter(None, map(describe, tensors))
+    return sum(array_bytes(each.shape[first_axis:], each.dtype) for each in arrays)
 
 
 def _outputs_of(model: Any) -> int:

@@ -85,7 +85,6 @@ class Histories:
         self._steps, self._readings = probe.hook(Steps), probe.hook(Readings)
         self._by_optimizer: WeakKeyDictionary[Any, History] = WeakKeyDictionary()
         self._latest: Callable[[], Any] = lambda: None  # a weak reference to the optimizer
-        self._of_latest = History()
         self._own, self._own_weight = History(), 0  # without one; and its first weight's id
         self._arguments_line: SourceLine | None = None
 
@@ -110,21 +109,18 @@ class Histories:
             self._readings.ask_norms(_readable(weights), self._own.first_weight_norms.extend)
 
     def add(self, reading: Reading) -> None:
-        optimizer, history = reading.optimizer, self._own
-        if optimizer is not None:
-            if self._latest() is not optimizer:
-                self.ask_first_weights(
-                    optimizer
-                )  # its first step may never have called its closure
-                self._latest, self._of_latest = ref(optimizer), self._by_optimizer[optimizer]
-            history = self._of_latest
+        history = self._own
+        if (optimizer := reading.optimizer) is not None:
+            self.ask_first_weights(optimizer)  # its first step may never have called its closure
+            history, self._latest = self._by_optimizer[optimizer], ref(optimizer)
         noted = reading.step, reading.losses, reading.gradient_norm
         history.recent.append(noted)
         history.first = history.first or noted
 
     def catch_up(self) -> None:
         """Routine readings are for the optimizer of the reading before them."""
-        self._of_latest.recent.extend(self._readings.unheard)
+        if (optimizer := self._latest()) is not None:
+            self._by_optimizer[optimizer].recent.extend(self._readings.unheard)
         self._readings.unheard.clear()
 
     def latest(self, weights: list[Any], is_trainers: bool) -> Training | None:
@@ -132,7 +128,7 @@ class Histories:
         self.catch_up()
         optimizer, history, line = self._latest(), self._own, None
         if optimizer is not None:
-            history, weights = self._of_latest, held_by(optimizer)
+            history, weights = self._by_optimizer[optimizer], held_by(optimizer)
             line = self._steps.optimizers.get(optimizer)
             if is_trainers and line == users_line():  # built in the call that is still running
                 line = self._arguments_line or line
