@@ -76,6 +76,16 @@ def test_a_late_fault_is_reported_within_20_steps_wherever_it_starts():
         assert set(delays) <= set(range(1, 21)), fault
 
 
+def test_replicas_that_part_late_are_reported_within_20_steps_unless_they_are_averaged():
+    job = run(JOB_FOLDER / "training_late_ranks.py", bare=True, OMP_NUM_THREADS="1")
+    assert job.status == 0, job.stderr
+    faulty, mended = json.loads(job.stdout)
+    for fault, delays in faulty.items():
+        assert set(delays) <= set(range(1, 21)), fault
+    for program, delays in mended.items():
+        assert set(delays) == {None}, program
+
+
 @each_job
 def test_its_fix_silences_it(job):
     assert [name for name, each in outcomes(job, "fixed").items() if each["findings"]] == []
@@ -143,6 +153,7 @@ def test_a_loop_of_ones_own_draws_the_value_that_it_differentiates(job, form):
         ("wrapper_bypassed_late", "through the wrapper"),
         ("scheduler_on_one_rank", "Step the scheduler"),
         ("loaded_on_one_rank", "Load the weights"),
+        ("teacher_loaded_on_one_rank", "Load the weights"),
     ],
 )
 def test_the_first_fix_fits_the_way_that_replicas_came_to_differ(name, advice):

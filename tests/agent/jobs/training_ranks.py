@@ -49,7 +49,7 @@ def scheduler_on_one_rank(fixed):
 @faulty.add
 def weights_changed_late_on_one_rank(fixed):
     model = DistributedDataParallel(Net())  # ranks-diverged
-    train(model, optimizer := adam(model), 84, own_share)  # just after a sample
+    train(model, optimizer := adam(model), 78, own_share)  # just after a sample
     if fixed or dist.get_rank() == 0:
         model.module.head.bias.data += 0.1
     train(model, optimizer, 20, own_share)
@@ -70,6 +70,14 @@ def loaded_on_one_rank(fixed):
     train(model, adam(model), loss=own_share)
 
 
+@faulty.add
+def teacher_loaded_on_one_rank(fixed):
+    teacher, state = DistributedDataParallel(Net()), Net().state_dict()
+    if fixed or dist.get_rank() == 1:
+        teacher.module.load_state_dict(state)  # ranks-diverged
+    train(student := DistributedDataParallel(Net()), adam(student), loss=own_share)
+
+
 @healthy.add
 def sharded_optimizer():
     model = DistributedDataParallel(Net())
@@ -87,6 +95,12 @@ def local_sgd():
             train(model, optimizer, 1, own_share)
         averager.average_parameters(model.parameters())
     return model
+
+
+@healthy.add
+def another_model_after_local_sgd():
+    models = [local_sgd(), DistributedDataParallel(Net())]  # the first ends between two averagings
+    return train(models[1], adam(models[1]), 40, own_share)
 
 
 @healthy.add

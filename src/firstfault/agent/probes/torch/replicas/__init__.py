@@ -37,7 +37,10 @@ def attach(probe: Probe) -> None:
     if folder:
         replicas, model = _Replicas(probe, os.path.abspath(folder)), DistributedDataParallel
         dynamo.observe(probe.patches, model, "__init__", after=replicas.wrapped)
-        dynamo.observe(probe.patches, model, "_pre_forward", before=replicas.ran)
+        dynamo.skip(_Replicas.ran)  # too little to need hiding as a listener
+        probe.patches.observe(
+            model, "_pre_forward", before=replicas.ran, unless=dynamo.is_compiling
+        )
         dynamo.observe(probe.patches, torch.nn.Module, "load_state_dict", after=replicas.loaded)
 
 
@@ -75,10 +78,15 @@ class _Replicas:
                 continue
             replica.counted_at, replica.steps = self._steps.number, replica.steps + 1
             step = replica.steps
-            if replica.differs or step % GAP == LAG:
+            if replica.last_synced < step - 1 or getattr(model, "_comm_hooks", None):
+                replica.last_unsynced = step
+            if replica.differs or step == replica.shared_at + LAG:
                 self._compare(model, replica)
+            # A wrapper that has stopped running may be bypassed, which takes the longer run to see.
+            if step % GAP == 0 or FIRST_STEPS in (step, step - replica.last_run):
+                replica.shared_at = step
             is_local = replica.last_synced < replica.last_run  # an averaging must not be missed
-            if replica.differs or is_local or step % GAP == 0 or step <= FIRST_STEPS:
+            if replica.differs or is_local or step == replica.shared_at or step < FIRST_STEPS:
                 rates = [rate_of(each) for each in self._steps.optimizers]
                 _ask_sums(self._readings, model, partial(replica.sample, step, rates=rates))
 
@@ -91,6 +99,8 @@ class _Replicas:
             if replica.differs and replica.last_run < replica.steps - 1:
                 self._watch_for_bypass(model, replica)
             return
+        if replica.is_at_rest() and not replica.lone_load(since):
+            return  # as local SGD leaves a model, while the job goes on to train another
         replica.is_settled = True
         fact, line = self._reason(replica, since)
         values = {"step": since, "ranks": sorted([replica.rank, replica.peer])}
@@ -103,6 +113,8 @@ class _Replicas:
         self._probe.report(seen, protocol.NOTE if is_meant else protocol.LASTING)
 
     def _reason(self, replica: Replica, since: int) -> tuple[str, SourceLine | None]:
+        if replica.is_at_rest():
+            return "loaded", replica.lone_load(since)
         if replica.last_run < since:
             return "bypassed", replica.bypassed_at
         if replica.last_synced < since:
@@ -146,7 +158,5 @@ def _ask_sums(readings: Readings, model: Any, receive: Receiver) -> None:
     weights = [w for name, w in named if w.requires_grad and name not in ignored]
     spread = weights[:: max(len(weights) // _WEIGHTS, 1)] + weights[-1:]
     plain = [each for each in map(readable, spread) if each is not None and not each.is_complex()]
-    heads = (each.flatten()[:_ELEMENTS].to(plain[0].device, torch.float64) for each in plain)
-    sums = torch._foreach_norm(list(heads), 1) if plain else []
-    if sums:
-        readings.ask(torch.stack(sums), receive)
+    heads = [each.flatten()[:_ELEMENTS].to(plain[0].device, torch.float64) for each in plain]
+    readings.ask_norms(heads, receive)  # of one device and dtype, so they come in order

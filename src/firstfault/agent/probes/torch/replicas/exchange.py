@@ -13,10 +13,11 @@ import torch
 
 from ....frames import SourceLine, users_line
 
-_RUN = 12  # steps in a row: local SGD lets replicas differ for a few
-# Every step is sampled only at first, and while the replicas differ. A sample is compared two steps
-# later, when the peer has saved its own. So a run that starts late is seen whole within 20 steps.
-FIRST_STEPS, GAP, LAG = 6, 6, 2
+# Steps in a row. Local SGD lets replicas differ for a few, but then it averages no gradients.
+_RUN, _RUN_IF_AVERAGED = 12, 5
+# A sample is compared two steps later, when the peer has saved its own, and a difference is
+# followed up in every step. So a run that starts late is seen whole within 20 steps.
+FIRST_STEPS, GAP, LAG = 6, 13, 2
 _KEPT = 32
 _TOLERANCE = 1e-7
 
@@ -36,12 +37,16 @@ class Replica:
         self.peers_notes = self.notes
         self.bypassed_at: SourceLine | None = None
         self.steps = self.last_run = self.last_synced = 0
+        self.last_unsynced = -1  # the latest step that may have had gradients of its own
+        self.shared_at = 0  # the latest step whose sample is for the peer to read
         self.counted_at = 0  # the job's number for the latest of those steps
         self.differs = self.is_settled = False
         self._peers_path: str | None = None
+        self._own_path, self._size = self._path(folder, self.rank), 0
+        open(self._own_path, "wb").close()
         self._save()
         # The ranks leave the constructor together, so any older file is an earlier run's.
-        self._since = os.path.getmtime(self._path(folder, self.rank))
+        self._since = os.path.getmtime(self._own_path)
 
     def sample(self, step: int, sums: list[float], rates: list[float | None]) -> None:
         self.sums[str(step)], self.notes["rates"][str(step)] = sums, rates
@@ -49,7 +54,7 @@ class Replica:
             if step - old > (_KEPT if old % GAP else _KEPT * GAP):
                 del self.sums[str(old)]
         self.notes["rates"] = {each: self.notes["rates"][each] for each in self.sums}
-        if self.differs or step % GAP == 0:
+        if self.differs or step == self.shared_at:
             self._save()
 
     def differs_since(self) -> int | None:
@@ -62,7 +67,13 @@ class Replica:
         self.sums = {step: sums for step, sums in self.sums.items() if int(step) >= agreed}
         self.differs = shared[-1] > agreed
         run = [step for step in shared if step > agreed]
-        return run[0] if run and run[-1] + 1 - run[0] >= _RUN else None
+        least = _RUN_IF_AVERAGED if self.last_unsynced < agreed else _RUN
+        return run[0] if run and run[-1] + 1 - run[0] >= least else None
+
+    def is_at_rest(self) -> bool:
+        """Whether the latest steps have neither run it for training nor updated it."""
+        before, latest = list(self.sums.values())[-2:]
+        return self.last_run < self.steps - LAG and before == latest
 
     def has_another_rate(self) -> bool:
         ours, theirs = self.notes["rates"], self.peers_notes["rates"]
@@ -85,10 +96,14 @@ class Replica:
         return os.path.join(folder, f"{self._name}-{rank}.json")
 
     def _save(self) -> None:
-        path = self._path(self._folder, self.rank)
-        with open(path + ".new", "wb", buffering=0) as file:
-            file.write(json.dumps([self.sums, self.notes]).encode())
-        os.replace(path + ".new", path)
+        """In place, since a new or truncated file costs several times as much.
+
+        A read at the same moment may fail or spoil one sample, and a finding takes a run of them.
+        """
+        text = json.dumps([self.sums, self.notes]).encode().ljust(self._size)
+        self._size = len(text)
+        with open(self._own_path, "r+b", buffering=0) as file:
+            file.write(text)
 
 
 def _agree(ours: list[float], theirs: list[float]) -> bool:
