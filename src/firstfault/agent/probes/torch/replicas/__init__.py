@@ -78,7 +78,7 @@ class _Replicas:
                 continue
             replica.counted_at, replica.steps = self._steps.number, replica.steps + 1
             step = replica.steps
-            if replica.last_synced < step - 1 or getattr(model, "_comm_hooks", None):
+            if replica.last_synced < step - 1:
                 replica.last_unsynced = step
             if replica.differs or step == replica.shared_at + LAG:
                 self._compare(model, replica)
@@ -91,7 +91,9 @@ class _Replicas:
                 _ask_sums(self._readings, model, partial(replica.sample, step, rates=rates))
 
     def _compare(self, model: Any, replica: Replica) -> None:
-        since = None
+        since, has_hook = None, bool(getattr(model, "_comm_hooks", None))
+        if has_hook:  # it may average over some ranks only
+            replica.last_unsynced = replica.steps
         with quietly:
             since = replica.differs_since()
             self._probe.watched("replicas")
@@ -107,7 +109,7 @@ class _Replicas:
         confidence = "likely" if fact == "no-sync" else "confirmed"
         facts = ["pytorch", fact]
         seen = Observation("ranks-diverged", line or replica.line, values, {}, facts, confidence)
-        is_meant = bool(getattr(model, "_comm_hooks", None)) or any(
+        is_meant = has_hook or any(
             "LocalSGD" in type(each).__name__ for each in self._steps.optimizers
         )
         self._probe.report(seen, protocol.NOTE if is_meant else protocol.LASTING)
