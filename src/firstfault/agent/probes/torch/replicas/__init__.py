@@ -10,6 +10,7 @@ import ast
 import os
 import re
 from functools import partial
+from itertools import islice
 from typing import Any
 from weakref import ref
 
@@ -29,7 +30,7 @@ from ..._source import tree_of
 from .._rates import rate_of
 from .exchange import FIRST_STEPS, GAP, LAG, Replica
 
-_WEIGHTS, _ELEMENTS = 8, 4096
+_WEIGHTS, _ELEMENTS = 8, 64
 
 
 def attach(probe: Probe) -> None:
@@ -160,5 +161,12 @@ def _ask_sums(readings: Readings, model: Any, receive: Receiver) -> None:
     weights = [w for name, w in named if w.requires_grad and name not in ignored]
     spread = weights[:: max(len(weights) // _WEIGHTS, 1)] + weights[-1:]
     plain = [each for each in map(readable, spread) if each is not None and not each.is_complex()]
-    heads = [each.flatten()[:_ELEMENTS].to(plain[0].device, torch.float64) for each in plain]
-    readings.ask_norms(heads, receive)  # of one device and dtype, so they come in order
+    # A stride that divides no row evenly, since one column may never get a gradient.
+    parts = [each.flatten()[:: each.numel() // _ELEMENTS + 1] for each in plain]
+
+    def add_up(values: list[float]) -> None:
+        sizes = map(abs, values)
+        receive([sum(islice(sizes, part.numel())) for part in parts])
+
+    if parts:
+        readings.ask_all(parts, add_up)

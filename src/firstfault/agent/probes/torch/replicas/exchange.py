@@ -19,7 +19,7 @@ _RUN, _RUN_IF_AVERAGED = 12, 5
 # followed up in every step. So a run that starts late is seen whole within 20 steps.
 FIRST_STEPS, GAP, LAG = 6, 13, 2
 _KEPT = 32
-_TOLERANCE = 1e-7
+_TOLERANCE = 1e-6
 
 
 class Replica:
@@ -38,11 +38,11 @@ class Replica:
         self.bypassed_at: SourceLine | None = None
         self.steps = self.last_run = self.last_synced = 0
         self.last_unsynced = -1  # the latest step that may have had gradients of its own
-        self.shared_at = 0  # the latest step whose sample is for the peer to read
+        self.shared_at = -LAG  # the latest step whose sample is for the peer to read
         self.counted_at = 0  # the job's number for the latest of those steps
         self.differs = self.is_settled = False
         self._peers_path: str | None = None
-        self._own_path, self._size = self._path(folder, self.rank), 0
+        self._own_path, self._saved = self._path(folder, self.rank), b""
         open(self._own_path, "wb").close()
         self._save()
         # The ranks leave the constructor together, so any older file is an earlier run's.
@@ -61,10 +61,14 @@ class Replica:
         """Raises where the peer's sums are out of reach."""
         self._peers_path = self._peers_path or self._find_peer()
         with open(self._peers_path, "rb", buffering=0) as file:
-            theirs, self.peers_notes = json.load(file)
+            text = file.read()
+        if text == self._saved and str(self.shared_at) in self.sums and not self.differs:
+            self._forget_before(self.shared_at)
+            return None
+        theirs, self.peers_notes = json.loads(text)
         shared = [int(step) for step in self.sums if step in theirs]
         agreed = max((n for n in shared if _agree(self.sums[str(n)], theirs[str(n)])), default=0)
-        self.sums = {step: sums for step, sums in self.sums.items() if int(step) >= agreed}
+        self._forget_before(agreed)
         self.differs = shared[-1] > agreed
         run = [step for step in shared if step > agreed]
         least = _RUN_IF_AVERAGED if self.last_unsynced < agreed else _RUN
@@ -85,6 +89,9 @@ class Replica:
         ours, theirs = ([each for each in loads if 0 <= since - each[0] <= GAP] for loads in both)
         return SourceLine(*(ours + theirs)[-1][1:]) if bool(ours) != bool(theirs) else None
 
+    def _forget_before(self, first: int) -> None:
+        self.sums = {step: sums for step, sums in self.sums.items() if int(step) >= first}
+
     def _find_peer(self) -> str:
         parts = os.path.dirname(os.path.dirname(self._folder))
         beside = os.path.join(glob.escape(parts), "*", os.path.basename(self._folder))
@@ -100,10 +107,9 @@ class Replica:
 
         A read at the same moment may fail or spoil one sample, and a finding takes a run of them.
         """
-        text = json.dumps([self.sums, self.notes]).encode().ljust(self._size)
-        self._size = len(text)
+        self._saved = json.dumps([self.sums, self.notes]).encode().ljust(len(self._saved))
         with open(self._own_path, "r+b", buffering=0) as file:
-            file.write(text)
+            file.write(self._saved)
 
 
 def _agree(ours: list[float], theirs: list[float]) -> bool:
