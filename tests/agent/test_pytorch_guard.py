@@ -8,6 +8,15 @@ from tests.support import EXAMPLES
 
 pytestmark = pytest.mark.slow
 
+SKIPS_BAD_BATCHES = """
+import contextlib, torch, torch.nn.functional as F
+model, inputs = torch.nn.Linear(2, 2), torch.ones(1, 2)
+for _ in range(2000):
+    with contextlib.suppress(IndexError):
+        F.cross_entropy(model(inputs), torch.tensor([2]))
+F.cross_entropy(model(inputs * torch.nan), torch.tensor([1])).backward()
+"""
+
 LABEL, EMBEDDING = "label-out-of-range", "embedding-index-out-of-range"
 LOSS_INPUT, INDEX = "loss-input-out-of-range", "tensor-index-out-of-range"
 FAULTS = {
@@ -217,3 +226,11 @@ def test_says_so_when_it_cannot_attach(in_process):
     assert "torch.bounds" not in guard["probes"]
     assert "Library" in guard["reason"]
     assert message == "Target 7 is out of bounds."
+
+
+def test_errors_that_the_job_catches_leave_room_for_a_later_finding():
+    job = run("-c", SKIPS_BAD_BATCHES, python=FRAMEWORK_PYTHON)
+    assert job.status == 0, job.stderr
+    effects = [each["effect"] for each in job.events("observation")]
+    assert 100 < effects.count("fatal") < 2000
+    assert effects[-1] == "lasting"

@@ -7,7 +7,8 @@ import os
 from . import protocol
 
 _LONGEST_TEXT = 4000
-_LARGEST_FILE = 256 * 1024
+# The curve and errors that the job catches can come without end. They leave room for the rest.
+_LARGEST_FILE, _LARGEST_FOR_REPEATS = 512 * 1024, 256 * 1024
 _ALWAYS_WRITTEN = (protocol.ATTACH, protocol.PACKAGES, protocol.EXCEPTION, protocol.EXIT)
 
 
@@ -21,10 +22,16 @@ class Journal:
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
         descriptor = os.open(path, flags, 0o600)
         try:
-            if event["event"] in _ALWAYS_WRITTEN or os.fstat(descriptor).st_size < _LARGEST_FILE:
+            if _fits(event, os.fstat(descriptor).st_size):
                 os.write(descriptor, _without_secrets(event).encode() + b"\n")
         finally:
             os.close(descriptor)
+
+
+def _fits(event: dict[str, object], size: int) -> bool:
+    if event["event"] == protocol.MEASURED or event.get("effect") == protocol.FATAL:
+        return size < _LARGEST_FOR_REPEATS
+    return event["event"] in _ALWAYS_WRITTEN or size < _LARGEST_FILE
 
 
 def _without_secrets(event: dict[str, object]) -> str:
