@@ -70,6 +70,12 @@ def test_a_new_branch_of_the_loss_is_reported_at_once_and_placed_a_step_later(ou
     assert source_line(placed).endswith("# the new branch")
 
 
+def test_a_late_blow_up_is_told_from_every_step_before_it(outcomes):
+    outcome = outcomes["blow_up_in_one_late_step_after_another"]
+    peaks = [each["details"]["peak_step"] for each in outcome["findings"]]
+    assert peaks == [step - 1 for step in outcome["result"]]
+
+
 def test_a_late_fault_is_traced_in_its_own_step_wherever_that_falls(outcomes):
     found = [each["values"] for each in outcomes["in_one_late_step_after_another"]["findings"]]
     assert [(each["step"], each["operation"], each["sample"]) for each in found] == [

@@ -372,15 +372,32 @@ def late_and_by_chance(X, Y):
     train(Net(lambda x: x / (torch.rand_like(x) > 0.004)), X.repeat(8, 1), Y.repeat(8, 1))
 
 
+def blow_up(X, Y, start):
+    """Returns the first step whose loss is not finite."""
+    model, losses = Net(), []
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for step in range(1, start + 30):
+        optimizer.param_groups[0]["lr"] = 0.01 if step < start else 1e4
+        optimizer.zero_grad()
+        (loss := F.mse_loss(model(X.to(DEVICE)), Y.to(DEVICE))).backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return 1 + sum(map(math.isfinite, losses))
+
+
 @scenario
 def late_blow_up(X, Y):
-    model = Net()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    for step in range(1, 200):
-        optimizer.param_groups[0]["lr"] = 0.01 if step < 170 else 1e4
-        optimizer.zero_grad()
-        F.mse_loss(model(X.to(DEVICE)), Y.to(DEVICE)).backward()
-        optimizer.step()
+    blow_up(X, Y, 170)
+
+
+@scenario
+def blow_up_in_one_late_step_after_another(X, Y):
+    steps = []
+    for start in range(171, 175):
+        REGISTRY.cell_started.emit()
+        gc.collect()
+        steps.append(blow_up(X, Y, start))
+    return steps
 
 
 @scenario
