@@ -22,6 +22,7 @@ _MOST_BATCHES = 64  # trainers fetch all the batches of an accumulated step ahea
 _MOST_BYTES = 16 * 2**20
 _MOST_TENSORS = 16
 _LARGEST_IDS, _LARGEST_FLOATS = 2**20, 2**14  # bytes; larger floats are features, not targets
+_LARGEST_LIST = 2**10  # bytes of class labels: so few are quicker to copy to a list
 _FEW_ELEMENTS = 4  # so few may equal an unrelated tensor of an older batch by chance
 
 
@@ -30,12 +31,12 @@ class Batch:
 
     def __init__(self, indices: tuple[Any, ...], loader: _Loader, data: Any) -> None:
         self.indices, self.loader, self.size = indices, loader, 0
-        self._held: list[Any] = []  # tensors, or weak references with the tensors' versions
+        self._held: list[Any] = []  # tensors, lists, or weak references with the tensors' versions
         self._hold(data if type(data) is list else [data], depth=3)
 
     def tensors(self) -> list[Any]:
         """Those with a row for each sample. One that is gone or changed is None."""
-        return [_if_unchanged(*each) if type(each) is tuple else each for each in self._held]
+        return list(map(_tensor_of, self._held))
 
     def samples(self) -> list[int] | None:
         """Indices into the data set beneath any Subset. The rows may be in another order."""
@@ -59,7 +60,9 @@ class Batch:
                     self._hold(_items_of(item), depth - 1)
             elif item.layout is torch.strided and item.ndim and item.shape[0] == len(self.indices):
                 size = item.nbytes
-                if size <= (_LARGEST_FLOATS if item.is_floating_point() else _LARGEST_IDS):
+                if size <= _LARGEST_LIST and item.dtype is torch.int64 and item.is_cpu:
+                    self._held.append(item.tolist())
+                elif size <= (_LARGEST_FLOATS if item.is_floating_point() else _LARGEST_IDS):
                     # The job may change it in place, and shared or pinned memory is scarce.
                     # `cat` copies in half the time of `clone`, since the collator has just used it.
                     self._held.append(torch.cat([item.detach() if item.requires_grad else item]))
@@ -179,8 +182,12 @@ def _items_of(data: Any) -> Any:
     return data if isinstance(data, (list, tuple)) else ()
 
 
-def _if_unchanged(reference: Callable[[], Any], version: int) -> Any:
-    tensor = reference()
+def _tensor_of(held: Any) -> Any:
+    if type(held) is list:
+        return torch.tensor(held, dtype=torch.int64, device="cpu")
+    if type(held) is not tuple:
+        return held
+    tensor, version = held[0](), held[1]
     return tensor if tensor is not None and tensor._version == version else None
 
 
