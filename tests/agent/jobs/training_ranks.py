@@ -104,6 +104,25 @@ def another_model_after_local_sgd():
 
 
 @healthy.add
+def sharpness_aware():
+    """Each rank climbs its own gradient in mid-step, and then takes its old weights back."""
+    optimizer = adam(model := DistributedDataParallel(Net()))
+    for _ in range(30):
+        optimizer.zero_grad()
+        with model.no_sync():
+            own_share(model).backward()
+        kept = {weight: weight.detach().clone() for weight in model.parameters()}
+        for weight in kept:
+            weight.data.add_(weight.grad, alpha=0.05)
+        optimizer.zero_grad()
+        own_share(model).backward()
+        for weight, values in kept.items():
+            weight.data = values
+        optimizer.step()
+    return model
+
+
+@healthy.add
 def experts_of_each_rank():
     model = Net()
     DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(

@@ -73,11 +73,9 @@ class Readings:
         """
         tensor = readable(tensor)
         if tensor is not None:
-            self.ask_all([tensor if tensor.is_floating_point() else tensor.double()], receive)
-
-    def ask_all(self, tensors: list[Any], receive: Receiver) -> None:
-        """As `ask`, for the elements of several `readable` tensors of floats, in one list."""
-        self._asked.append((tensors, receive))
+            self._asked.append(
+                ([tensor if tensor.is_floating_point() else tensor.double()], receive)
+            )
 
     def ask_norms(self, tensors: list[Any], receive: Receiver) -> None:
         """As `ask`, for the norms of tensors that are `readable`, in no certain order."""
@@ -89,7 +87,7 @@ class Readings:
             groups = list(alike.values())
         for group in groups:
             norms = torch._foreach_norm(group)
-            self.ask_all([torch.stack(norms)] if group[0].is_cuda else norms, receive)
+            self._asked.append(([torch.stack(norms)] if group[0].is_cuda else norms, receive))
 
     def want(self, step: int = 0) -> None:
         """Has a routine reading heard from this step on. It holds until the next `taken`."""

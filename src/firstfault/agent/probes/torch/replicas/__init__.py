@@ -31,6 +31,7 @@ from .._rates import rate_of
 from .exchange import FIRST_STEPS, GAP, LAG, Replica
 
 _WEIGHTS, _ELEMENTS = 8, 64
+_HEAD = 4096  # elements to choose from: a table's first rows are its most used
 
 
 def attach(probe: Probe) -> None:
@@ -161,12 +162,12 @@ def _ask_sums(readings: Readings, model: Any, receive: Receiver) -> None:
     weights = [w for name, w in named if w.requires_grad and name not in ignored]
     spread = weights[:: max(len(weights) // _WEIGHTS, 1)] + weights[-1:]
     plain = [each for each in map(readable, spread) if each is not None and not each.is_complex()]
-    # A stride that divides no row evenly, since one column may never get a gradient.
-    parts = [each.flatten()[:: each.numel() // _ELEMENTS + 1] for each in plain]
+    # The stride is odd, since one column may never get a gradient.
+    parts = [w.flatten()[: _HEAD : min(w.numel(), _HEAD) // _ELEMENTS | 1] for w in plain]
 
     def add_up(values: list[float]) -> None:
         sizes = map(abs, values)
         receive([sum(islice(sizes, part.numel())) for part in parts])
 
-    if parts:
-        readings.ask_all(parts, add_up)
+    if parts:  # copied now, since the job may move its weights in mid-step
+        readings.ask(torch.cat([each.to(parts[0].device) for each in parts]), add_up)

@@ -19,7 +19,7 @@ _RUN, _RUN_IF_AVERAGED = 12, 5
 # followed up in every step. So a run that starts late is seen whole within 20 steps.
 FIRST_STEPS, GAP, LAG = 6, 13, 2
 _KEPT = 32
-_TOLERANCE = 1e-6
+_TOLERANCE = 5e-7  # unlike GPUs may round an update differently
 
 
 class Replica:
