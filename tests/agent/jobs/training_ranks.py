@@ -123,6 +123,26 @@ def sharpness_aware():
 
 
 @healthy.add
+def linear_probe_on_one_rank():
+    optimizer = adam(model := DistributedDataParallel(Net()))
+    for _ in range(3):
+        train(model, optimizer, 20, own_share)
+        if dist.get_rank() == 0:
+            train(probe := linear(8, 3), adam(probe), 9)
+    return model
+
+
+@healthy.add
+def uneven_inputs():
+    model = DistributedDataParallel(Net())
+    optimizer, rank = torch.optim.SGD(model.parameters(), 0.1), dist.get_rank()
+    for _ in range(5):
+        with model.join():
+            train(model, optimizer, 10 - rank, lambda m: F.cross_entropy(m(X[rank::2]), Y[rank::2]))
+    return model
+
+
+@healthy.add
 def experts_of_each_rank():
     model = Net()
     DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(

@@ -64,7 +64,7 @@ class _Replicas:
             replica = self._replicas[ref(model)]
             replica.last_run = replica.steps
             if model.require_backward_grad_sync:
-                replica.last_synced = replica.steps
+                replica.last_synced, replica.passes = replica.steps, replica.passes + 1
 
     def loaded(self, _: Any, module: Any, /, *args: Any, **kwargs: Any) -> None:
         for model, replica in list(self._replicas.items()):
@@ -90,9 +90,13 @@ class _Replicas:
             is_local = replica.last_synced < replica.last_run  # an averaging must not be missed
             if replica.differs or is_local or step == replica.shared_at or step < FIRST_STEPS:
                 rates = [rate_of(each) for each in self._steps.optimizers]
-                _ask_sums(self._readings, model, partial(replica.sample, step, rates=rates))
+                receive = partial(replica.sample, step, replica.passes, rates)
+                _ask_sums(self._readings, model, receive)
 
     def _compare(self, model: Any, replica: Replica) -> None:
+        if model._join_config.enable:  # the ranks make different numbers of steps
+            replica.is_settled = True
+            return
         since, has_hook = None, bool(getattr(model, "_comm_hooks", None))
         if has_hook:  # it may average over some ranks only
             replica.last_unsynced = replica.steps

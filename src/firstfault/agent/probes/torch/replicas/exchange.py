@@ -31,15 +31,16 @@ class Replica:
         job = [os.environ.get(name) for name in ("MASTER_ADDR", "MASTER_PORT")]
         self._name = f"replica-{zlib.crc32(repr([job, ranks, number]).encode()):08x}"
         self._folder = folder
-        self.sums: dict[str, list[float]] = {}
+        self.sums: dict[str, list[float]] = {}  # by step, each led by `passes` as it was then
         # What may account for a difference. The peer's, as last read, is in `peers_notes`.
         self.notes: dict[str, Any] = {"rates": {}, "loads": []}  # by step; each [step, path, line]
         self.peers_notes = self.notes
         self.bypassed_at: SourceLine | None = None
         self.steps = self.last_run = self.last_synced = 0
+        self.counted_at = 0  # the job's number for the latest of those steps
+        self.passes = 0  # that average their gradients, so every rank makes as many
         self.last_unsynced = -1  # the latest step that may have had gradients of its own
         self.shared_at = -LAG  # the latest step whose sample is for the peer to read
-        self.counted_at = 0  # the job's number for the latest of those steps
         self.differs = self.is_settled = False
         self._peers_path: str | None = None
         self._own_path, self._saved = self._path(folder, self.rank), b""
@@ -48,8 +49,8 @@ class Replica:
         # The ranks leave the constructor together, so any older file is an earlier run's.
         self._since = os.path.getmtime(self._own_path)
 
-    def sample(self, step: int, sums: list[float], rates: list[float | None]) -> None:
-        self.sums[str(step)], self.notes["rates"][str(step)] = sums, rates
+    def sample(self, step: int, passes: int, rates: list[float | None], sums: list[float]) -> None:
+        self.sums[str(step)], self.notes["rates"][str(step)] = [passes, *sums], rates
         for old in map(int, list(self.sums)):
             if step - old > (_KEPT if old % GAP else _KEPT * GAP):
                 del self.sums[str(old)]
@@ -66,7 +67,9 @@ class Replica:
             self._forget_before(self.shared_at)
             return None
         theirs, self.peers_notes = json.loads(text)
-        shared = [int(step) for step in self.sums if step in theirs]
+        # Once a rank has trained something by itself, its steps are numbered otherwise.
+        both = (step for step in self.sums if step in theirs)
+        shared = [int(step) for step in both if self.sums[step][0] == theirs[step][0]]
         agreed = max((n for n in shared if _agree(self.sums[str(n)], theirs[str(n)])), default=0)
         self._forget_before(agreed)
         self.differs = shared[-1] > agreed
