@@ -164,3 +164,4 @@ def test_replicas_are_compared_on_each_device(device):
     found = play("training_replicas.py", FIRSTFAULT_TEST_DEVICE=device)
     assert found["healthy"]["findings"] == []
     assert only_finding(found["bypassed"])["cause"] == "ranks-diverged"
+    assert source_line(only_finding(found["decayed on one"])).strip() == "decay.step()"

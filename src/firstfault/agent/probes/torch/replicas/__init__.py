@@ -6,9 +6,7 @@ record, and compares its own with those of the group's first rank.
 
 from __future__ import annotations
 
-import ast
 import os
-import re
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -25,9 +23,8 @@ from ....hooks.readings import Readings, Receiver, readable
 from ....hooks.steps import Steps
 from ....patches import quietly
 from ....probe import Observation, Probe
-from ..._loops import users_lines
-from ..._source import tree_of
 from .._rates import rate_of
+from .calls import call_of, scheduler_step
 from .exchange import FIRST_STEPS, GAP, LAG, Replica
 
 _WEIGHTS, _ELEMENTS = 8, 64
@@ -126,9 +123,9 @@ class _Replicas:
         if replica.last_run < since:
             return "bypassed", replica.bypassed_at
         if replica.last_synced < since:
-            return "no-sync", _call_of("no_sync", replica)
+            return "no-sync", call_of("no_sync", replica.line)
         if replica.has_another_rate():
-            return "rates", _call_of(r"\w*sched\w*.step", replica)
+            return "rates", scheduler_step(replica.line)
         line = replica.lone_load(since)
         return "loaded" if line else "synced", line
 
@@ -144,19 +141,6 @@ class _Replicas:
                     replica.bypassed_at = caller.line
 
         cancel = self._probe.on(self._probe.hook(Modules).before_root, called)
-
-
-def _call_of(pattern: str, replica: Replica) -> SourceLine | None:
-    """The one such call in the files that are running. Watching for it would cost every step."""
-    found = set()
-    for path in {line.path for line in [*users_lines(), replica.line] if line}:
-        for node in ast.walk(tree_of(path)):
-            if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-                owner = getattr(node.func.value, "id", None) or getattr(node.func.value, "attr", "")
-                names = (node.func.attr, f"{owner}.{node.func.attr}")
-                if any(re.fullmatch(pattern, name, re.IGNORECASE) for name in names):
-                    found.add(SourceLine(path, node.lineno))
-    return found.pop() if len(found) == 1 else None
 
 
 def _ask_sums(readings: Readings, model: Any, receive: Receiver) -> None:
