@@ -16,7 +16,7 @@ def count(name):
 
     def counted(*args, **kwargs):
         caller = sys._getframe(1)
-        if "firstfault/agent" in caller.f_code.co_filename:
+        if "firstfault/agent" in caller.f_code.co_filename and not hasattr(args[0], "is_batch"):
             reads.append(f"{caller.f_code.co_name}: {name}")
         return original(*args, **kwargs)
 
@@ -38,12 +38,19 @@ def build(family, layers):
     return transformers.MixtralForCausalLM(config).to(DEVICE)
 
 
+def collate(rows):
+    """A loader's batch is on the host in a GPU's job too, so reading it waits for nothing."""
+    batch = torch.stack(rows)
+    batch.is_batch = True
+    return batch
+
+
 def training(family, layers):
     model, steps = build(family, layers), []
     optimizer = torch.optim.AdamW(model.parameters())
     reads.clear()
-    for ids in DataLoader(torch.randint(50, (24 if layers > 2 else 100, 6)), 4):
-        ids = ids.to(DEVICE)
+    for ids in DataLoader(torch.randint(50, (24 if layers > 2 else 100, 6)), 4, collate_fn=collate):
+        ids = ids.to(DEVICE, copy=True)
         model(ids, labels=ids.masked_fill(ids < 9, -100)).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
