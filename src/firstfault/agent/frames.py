@@ -98,6 +98,13 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
     return held
 
 
+def variables_in(frames: Iterable[FrameType]) -> Iterator[tuple[str, Any]]:
+    """The user's variables by name, innermost frame first."""
+    users = list(filter(is_users, frames))
+    for scope in [*map(locals_of, users)] + [frame.f_globals for frame in users[:1]]:
+        yield from ((name, each) for name, each in list(scope.items()) if name[:1] != "_")
+
+
 def users_instruction(skipped: int = 1) -> Instruction | None:
     """The calling thread's innermost that is the user's, beyond `skipped` frames of our own.
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from .... import protocol
-from ....frames import is_users, locals_of, stack, users_line
+from ....frames import is_users, locals_of, stack, users_line, variables_in
 from ....hooks import dynamo
 from ....hooks.batches import Batches
 from ....hooks.exceptions import Exceptions, frames_of
@@ -29,7 +29,7 @@ from .passes import Pass
 from .recorder import Recorder
 from .samples import Finder
 from .search import backward_fault, forward_fault
-from .tensors import has_nan, is_non_finite, is_tensor, variables_in
+from .tensors import has_nan, is_non_finite, is_tensor
 
 _MOST_TRACES = 6  # each costs about as much as a few steps
 _SKIPS_BEFORE_A_TRACE = 3

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator
-from types import FrameType
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from ....frames import is_users, locals_of
 from ....hooks.readings import readable
 
 _MOST_ITEMS = 32
@@ -52,13 +50,6 @@ def tensors_in(value: Any, depth: int = 3) -> Iterator[Any]:
             items = list(vars(value).values())[:_MOST_ITEMS] if kind.__dictoffset__ else []
         for item in items:
             yield from tensors_in(item, depth - 1)
-
-
-def variables_in(frames: Iterable[FrameType]) -> Iterator[tuple[str, Any]]:
-    """The user's variables by name, innermost frame first."""
-    users = list(filter(is_users, frames))
-    for scope in [*map(locals_of, users)] + [frame.f_globals for frame in users[:1]]:
-        yield from ((name, each) for name, each in list(scope.items()) if name[:1] != "_")
 
 
 def has_nan(tensor: Any) -> bool:

@@ -7,17 +7,16 @@ import re
 
 import torch
 
-from ....frames import SourceLine, is_users, locals_of, stack
+from ....frames import SourceLine, stack, variables_in
 from ..._loops import users_lines
 from ..._source import tree_of
 
 
 def scheduler_step(wrapped_at: SourceLine | None) -> SourceLine | None:
     names = [r"\w*sched\w*"]
-    for frame in filter(is_users, stack()):
-        for name, value in {**frame.f_globals, **locals_of(frame)}.items():
-            if issubclass(type(value), torch.optim.lr_scheduler.LRScheduler):
-                names.append(re.escape(name))
+    for name, value in variables_in(stack()):
+        if issubclass(type(value), torch.optim.lr_scheduler.LRScheduler):
+            names.append(re.escape(name))
     return call_of(rf"({'|'.join(names)})\.step", wrapped_at)
 
 
